@@ -1,0 +1,25 @@
+"""Fast TabM: a raw table in, an accurate and deployable model out."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tabmkit.estimators import TabMClassifier, TabMRegressor, load, tune
+    from tabmkit.runtime import Predictor
+    from tabmkit.tables import read_table
+
+__version__ = "0.1.0"
+__all__ = ["Predictor", "TabMClassifier", "TabMRegressor", "load", "read_table", "tune"]
+
+_HOMES = {"Predictor": "runtime", "read_table": "tables"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that prediction never pays for torch or scikit-learn.
+    if name not in __all__:
+        raise AttributeError(f"module 'tabmkit' has no attribute {name!r}")
+    return getattr(import_module(f"tabmkit.{_HOMES.get(name, 'estimators')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
