@@ -1,0 +1,1 @@
+"""Comparisons with peers. Run one as `python -m benchmarks.NAME --data FOLDER`."""

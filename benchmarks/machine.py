@@ -1,0 +1,20 @@
+"""The hardware and versions that a measurement belongs to."""
+
+import os
+import platform
+from importlib.metadata import version
+
+import torch
+from cpuinfo import get_cpu_info
+
+
+def describe(*packages: str) -> str:
+    """One line for a benchmark's heading; `packages` names the peers it ran."""
+    cpu = get_cpu_info()
+    bf16 = "with" if {"avx512_bf16", "amx_bf16"} & set(cpu["flags"]) else "without"
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
+    versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "numpy", *packages))
+    return (
+        f"{cpu['brand_raw']}, {os.cpu_count()} cores, {bf16} bf16; {gpu}; "
+        f"Python {platform.python_version()}, {versions}"
+    )
