@@ -1,0 +1,138 @@
+"""Checks that a loaded model's pieces fit together, so that none is broadcast or misread."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tabmkit.runtime.conformal import Calibration
+from tabmkit.runtime.network import Embedding, Layer, Part
+from tabmkit.runtime.noise import DEPTH, N_OWN_FEATURES
+from tabmkit.tables import Schema, Target
+from tabmkit.tables.encoder import ABSENT, Encoder
+
+
+def check_model(
+    *,
+    schema: Schema,
+    target: Target,
+    parts: Sequence[Part],
+    quantiles: Sequence[float],
+    calibration: Calibration | None,
+    metadata: Any,
+) -> None:
+    _need(isinstance(metadata, dict), "the metadata")
+    n_targets = len(target.names)
+    n_outputs = len(quantiles) or (n_targets if target.classes is None else len(target.classes))
+    if quantiles:
+        _need(target.classes is None and n_targets == 1, "the list of quantiles")
+        _need((np.diff([0, *quantiles, 1]) > 0).all(), "the list of quantiles")
+    n_numbers = sum(len(column.numbers) for column in schema.columns)
+    for part in parts:
+        _check_encoder(part.encoder, n_numbers, schema.n_levels)
+        _check_network(part, n_outputs)
+    _need(abs(sum(part.member_weights.sum() for part in parts) - 1) < 1e-6, "the sum of weights")
+    if calibration is not None:
+        _need(len(calibration.noise) == n_targets * (target.classes is None), "the calibration")
+        _check_calibration(calibration, N_OWN_FEATURES + n_numbers + len(schema.n_levels))
+
+
+def _check_encoder(encoder: Encoder, n_numbers: int, n_levels: Sequence[int]) -> None:
+    for curve in encoder.curves:
+        _need(0 <= curve.column < n_numbers and (np.diff(curve.knots) > 0).all(), "a curve")
+        _need(np.isfinite([*curve.knots[[0, -1]], curve.if_missing]).all(), "a curve")
+        _check_array(curve.values, "a curve", curve.knots.shape)
+    for lookup in encoder.lookups:
+        _need(len(lookup.columns) <= 2 and _within(lookup.columns, 0, len(n_levels)), "a lookup")
+        _need((np.diff(lookup.keys) > 0).all() and np.isfinite(lookup.values).all(), "a lookup")
+    for flag in encoder.flags:
+        _need(0 <= flag.column < n_numbers, "a flag's column")
+        _need(_within(flag.codes, ABSENT, flag.cardinality), "a flag's code")
+    for levels in encoder.levels:
+        _need(0 <= levels.column < len(n_levels), "a category's column")
+        _need(len(levels.codes) == n_levels[levels.column] + 1, "a category's number of levels")
+        _need(_within(levels.codes, ABSENT, levels.cardinality), "a category's code")
+
+
+def _check_network(part: Part, n_outputs: int) -> None:
+    network, m = part.network, part.encoder.n_numeric
+    k = network.k
+    _need(k > 0 and len(network.blocks) > 0, "a network's size")
+    width = m * _embedding_width(network.embedding, m) + sum(part.encoder.cardinalities)
+    for block in network.blocks:
+        width = _block_width(block, k, width)
+    _check_array(network.head.weight, "a head's weight", (k, width, n_outputs))
+    _check_array(network.head.bias, "a head's bias", (k, n_outputs))
+    _check_array(part.target_offset, "a target's offset", (n_outputs,))
+    _check_array(part.target_scale, "a target's scale", (n_outputs,))
+    _check_array(part.member_weights, "a list of member weights", (k,))
+    _need((part.member_weights >= 0).all(), "a member's weight")
+
+
+def _block_width(block: Layer, k: int, d_in: int) -> int:
+    d_out = block.weight.shape[-1]
+    _check_array(block.weight, "a block's weight", (d_in, d_out), (k, d_in, d_out))
+    _check_array(block.bias, "a block's bias", (d_out,), (k, d_out))
+    for adapter, width in ((block.r, d_in), (block.s, d_out)):
+        if adapter is not None:
+            _check_array(adapter, "an adapter", (k, width))
+    return d_out
+
+
+def _embedding_width(embedding: Embedding, m: int) -> int:
+    arrays = dict(embedding.arrays)
+    shapes: dict[str, tuple[int, ...]]
+    match embedding.kind:
+        case "none":
+            e, shapes = 1, {}
+        case "piecewise":
+            _, n_bins, e = arrays["slope"].shape
+            edges = arrays.pop("edges")
+            _need(edges.shape == (m, n_bins - 1), "the shape of the bin edges")
+            _need((edges[:, 1:] >= edges[:, :-1]).all(), "the order of the bin edges")
+            shapes = {"slope": (m, n_bins, e), "intercept": (m, n_bins, e)}
+        case "periodic" | "periodic-lite":
+            f, e = arrays["frequency"].shape[-1], arrays["bias"].shape[-1]
+            each = (m,) if embedding.kind == "periodic" else ()
+            shapes = {"frequency": (m, f), "weight": (*each, 2 * f, e), "bias": (*each, e)}
+        case "linear-relu" | "cosine":
+            e = arrays["bias"].shape[-1]
+            shapes = {"weight": (m, e), "bias": (m, e)}
+            if embedding.kind == "cosine":
+                shapes |= {"frequency": (m, e - 1), "phase": (m, e - 1)}
+        case unknown:
+            raise ValueError(f"the embedding {unknown!r} is unknown")
+    _need(arrays.keys() == shapes.keys(), "an embedding's list of tensors")
+    for name, shape in shapes.items():
+        _check_array(arrays[name], f"an embedding's {name}", shape)
+    return e
+
+
+def _check_calibration(calibration: Calibration, n_features: int) -> None:
+    scores = calibration.scores
+    _check_array(scores, "the calibration", (len(scores), max(1, len(calibration.noise))))
+    _need(len(scores) > 0 and (np.diff(scores, axis=0) >= 0).all(), "the calibration's order")
+    for model in calibration.noise:
+        shape = (len(model.leaves), DEPTH)
+        _need(model.features.shape == model.low.shape == model.high.shape == shape, "a noise tree")
+        _need(model.features.dtype == np.int64, "a noise tree")
+        _need(_within(model.features, 0, n_features), "a noise tree's feature")
+        _need(model.floor > 0 and np.isfinite(model.power + model.intercept), "a noise model")
+        _check_array(model.leaves, "a noise tree", (len(model.leaves), 2**DEPTH))
+
+
+def _check_array(array: np.ndarray, what: str, *shapes: tuple[int, ...]) -> None:
+    if array.shape not in shapes:
+        raise ValueError(f"{what} has the shape {array.shape} instead of {shapes[0]}")
+    if array.dtype.kind != "f" or not np.isfinite(array).all():
+        raise ValueError(f"{what} holds values that are not finite floating-point numbers")
+
+
+def _within(values: Any, low: int, end: int) -> bool:
+    values = np.asarray(values)
+    return bool(((low <= values) & (values < end)).all())
+
+
+def _need(condition: Any, what: str) -> None:
+    if not condition:
+        raise ValueError(f"{what} does not fit the rest of the model")

@@ -1,0 +1,180 @@
+"""Which tensor and which JSON key holds what, in format version 1."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tabmkit.runtime.conformal import Calibration
+from tabmkit.runtime.network import Embedding, Layer, Network, Part
+from tabmkit.runtime.noise import NoiseModel
+from tabmkit.tables import Schema, Target
+from tabmkit.tables.encoder import Curve, Encoder, Flag, Levels, Lookup
+
+if TYPE_CHECKING:
+    from tabmkit.runtime.predictor import Predictor
+
+Tensors = dict[str, np.ndarray]
+Stored = tuple[dict[str, Any], Tensors]
+
+NOISE_TENSORS = ("features", "low", "high", "leaves")
+NOISE_NUMBERS = ("floor", "power", "intercept")
+PART_TENSORS = ("target_offset", "target_scale", "member_weights")
+
+
+def pack_model(predictor: "Predictor") -> Stored:
+    # A long history would crowd the header, and its NaN scores are not strict JSON.
+    metadata = json.dumps(predictor.metadata, default=_plain).encode()
+    tensors = {"metadata": np.frombuffer(metadata, np.uint8)}
+
+    def put(prefix: str, stored: Stored) -> dict[str, Any]:
+        tensors.update(_prefixed(prefix, stored[1]))
+        return stored[0]
+
+    calibration = predictor.calibration
+    description = {
+        "schema": put("schema", predictor.schema.to_stored()),
+        "target": put("target", predictor.target.to_stored()),
+        "quantiles": predictor.quantiles,
+        "parts": [put(f"parts.{i}", _pack_part(part)) for i, part in enumerate(predictor.parts)],
+        "calibration": calibration and put("calibration", _pack_calibration(calibration)),
+    }
+    return description, tensors
+
+
+def unpack_model(description: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
+    calibration = description["calibration"]
+    return {
+        "schema": Schema.from_stored(description["schema"], _under("schema", tensors)),
+        "target": Target.from_stored(description["target"], _under("target", tensors)),
+        "quantiles": tuple(description["quantiles"]),
+        "parts": tuple(
+            _unpack_part(part, _under(f"parts.{i}", tensors))
+            for i, part in enumerate(description["parts"])
+        ),
+        "calibration": None
+        if calibration is None
+        else _unpack_calibration(calibration, _under("calibration", tensors)),
+        "metadata": json.loads(tensors["metadata"].tobytes()),
+    }
+
+
+def _pack_part(part: Part) -> Stored:
+    network = part.network
+    layers = {f"blocks.{i}": block for i, block in enumerate(network.blocks)}
+    weights = _prefixed("embedding", network.embedding.arrays)
+    for name, layer in (layers | {"head": network.head}).items():
+        weights |= _prefixed(name, {key: a for key, a in vars(layer).items() if a is not None})
+    tensors = {name: np.asarray(array, np.float32) for name, array in weights.items()}
+    tensors |= {name: np.asarray(getattr(part, name), np.float64) for name in PART_TENSORS}
+    tensors |= _pack_encoder(part.encoder)
+    return {"embedding": network.embedding.kind, "n_blocks": len(network.blocks)}, tensors
+
+
+def _unpack_part(description: dict[str, Any], tensors: Tensors) -> Part:
+    network = Network(
+        Embedding(description["embedding"], _under("embedding", tensors)),
+        tuple(Layer(**_under(f"blocks.{i}", tensors)) for i in range(description["n_blocks"])),
+        Layer(**_under("head", tensors)),
+    )
+    return Part(_unpack_encoder(tensors), network, *(tensors[name] for name in PART_TENSORS))
+
+
+def _pack_encoder(encoder: Encoder) -> Tensors:
+    """A fixed set of tensors, so that the header does not grow with the number of columns."""
+    curves, lookups, flags, levels = encoder.curves, encoder.lookups, encoder.flags, encoder.levels
+    return {
+        "curves.index": _index([(c.column, len(c.knots)) for c in curves], 2),
+        "curves.knots": _joined((c.knots for c in curves), np.float64),
+        "curves.values": _joined((c.values for c in curves), np.float64),
+        "curves.if_missing": np.array([c.if_missing for c in curves], np.float64),
+        "lookups.index": _index(
+            [(len(f.columns), len(f.keys), f.values.shape[1]) for f in lookups], 3
+        ),
+        "lookups.columns": _joined((f.columns for f in lookups), np.int64),
+        "lookups.keys": _joined((f.keys for f in lookups), np.int64),
+        "lookups.values": _joined((f.values for f in lookups), np.float32),
+        "flags.index": _index([(f.column, *f.codes, f.cardinality) for f in flags], 5),
+        "flags.threshold": np.array([f.threshold for f in flags], np.float64),
+        "levels.index": _index([(f.column, len(f.codes), f.cardinality) for f in levels], 3),
+        "levels.codes": _joined((f.codes for f in levels), np.int32),
+    }
+
+
+def _unpack_encoder(tensors: Tensors) -> Encoder:
+    columns, n_knots = tensors["curves.index"].T
+    curves = zip(
+        columns.tolist(),
+        _pieces(tensors["curves.knots"], n_knots),
+        _pieces(tensors["curves.values"], n_knots),
+        tensors["curves.if_missing"].tolist(),
+        strict=True,
+    )
+    n_columns, n_keys, n_inputs = tensors["lookups.index"].T
+    lookups = zip(
+        _pieces(tensors["lookups.columns"], n_columns),
+        _pieces(tensors["lookups.keys"], n_keys),
+        _pieces(tensors["lookups.values"], (n_keys + 1) * n_inputs),
+        strict=True,
+    )
+    flags = zip(tensors["flags.index"].tolist(), tensors["flags.threshold"].tolist(), strict=True)
+    columns, n_codes, cardinalities = tensors["levels.index"].T
+    codes = _pieces(tensors["levels.codes"], n_codes)
+    return Encoder(
+        tuple(Curve(*curve) for curve in curves),
+        tuple(
+            Lookup(tuple(read.tolist()), keys, values.reshape(len(keys) + 1, -1))
+            for read, keys, values in lookups
+        ),
+        tuple(
+            Flag(column, threshold, (below, above, missing), cardinality)
+            for (column, below, above, missing, cardinality), threshold in flags
+        ),
+        tuple(map(Levels, columns.tolist(), codes, cardinalities.tolist())),
+    )
+
+
+def _pack_calibration(calibration: Calibration) -> Stored:
+    tensors = {"scores": calibration.scores}
+    for i, model in enumerate(calibration.noise):
+        tensors |= _prefixed(f"noise.{i}", {name: getattr(model, name) for name in NOISE_TENSORS})
+    noise = [{name: getattr(model, name) for name in NOISE_NUMBERS} for model in calibration.noise]
+    return {"guaranteed": calibration.guaranteed, "noise": noise}, tensors
+
+
+def _unpack_calibration(description: dict[str, Any], tensors: Tensors) -> Calibration:
+    noise = tuple(
+        NoiseModel(**numbers, **_under(f"noise.{i}", tensors))
+        for i, numbers in enumerate(description["noise"])
+    )
+    return Calibration(tensors["scores"], description["guaranteed"], noise)
+
+
+def _index(rows: Sequence[tuple[int, ...]], width: int) -> np.ndarray:
+    return np.array(rows, np.int64).reshape(len(rows), width)
+
+
+def _joined(arrays: Iterable[Any], dtype: type) -> np.ndarray:
+    return np.concatenate([np.empty(0, dtype), *map(np.ravel, arrays)]).astype(dtype)
+
+
+def _pieces(joined: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
+    if joined.shape != (sizes.sum(),) or (sizes < 1).any():
+        raise ValueError("an encoder's index does not match its tensors")
+    return np.split(joined, np.cumsum(sizes))[:-1]
+
+
+def _prefixed(prefix: str, tensors: Tensors) -> Tensors:
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def _under(prefix: str, tensors: Tensors) -> Tensors:
+    start = f"{prefix}."
+    return {name.removeprefix(start): t for name, t in tensors.items() if name.startswith(start)}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"A model's metadata must be plain JSON, but it holds {value!r}.")

@@ -1,0 +1,99 @@
+"""The model file's container: safetensors with a JSON description. See docs/model-file.md."""
+
+import json
+import zlib
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from tabmkit import __version__
+from tabmkit.runtime.consistency import check_model
+from tabmkit.runtime.layout import Tensors, pack_model, unpack_model
+from tabmkit.tables.atomic import atomic_path
+
+if TYPE_CHECKING:
+    from tabmkit.runtime.predictor import Predictor
+
+FORMAT = "tabmkit"
+FORMAT_VERSION = 1
+
+
+def write_model(predictor: "Predictor", path: str | PathLike[str]) -> None:
+    description, tensors = pack_model(predictor)
+    # safetensors copies an array's buffer as it lies, which would scramble a transposed one.
+    tensors = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
+    text = json.dumps(description, allow_nan=False)
+    header = {
+        "format": FORMAT,
+        "format_version": str(FORMAT_VERSION),
+        "written_by": f"tabmkit {__version__}",
+        "model": text,
+        "crc32": _checksum(text, tensors),
+    }
+    with atomic_path(path) as temporary:
+        Path(temporary).write_bytes(save(tensors, header))
+
+
+def read_model(path: str | PathLike[str]) -> dict[str, Any]:
+    """The fields of a `Predictor`."""
+    header, tensors = _read_container(Path(path))
+    if header.get("crc32") != _checksum(header.get("model", ""), tensors):
+        raise _damaged(path, "its checksum does not match its contents")
+    try:
+        fields = unpack_model(json.loads(header["model"]), tensors)
+        check_model(**fields)
+    except KeyError as error:
+        raise _damaged(path, f"{error} is missing") from error
+    except (ValueError, TypeError, IndexError, AttributeError, OverflowError) as error:
+        raise _damaged(path, str(error).rstrip(".")) from error
+    return fields
+
+
+def _read_container(path: Path) -> tuple[dict[str, str], Tensors]:
+    with path.open("rb") as file:
+        start = file.read(10)
+    try:
+        with safe_open(path, framework="numpy") as file:
+            header = file.metadata() or {}
+            _check_format(path, header)
+            names = file.keys()
+            return header, {name: file.get_tensor(name) for name in names}
+    except (SafetensorError, TypeError) as error:
+        # After its 8-byte length, a safetensors header is a JSON object.
+        if not start or start[8:] == b'{"':
+            raise _damaged(path, "it is truncated or its header is unreadable") from error
+        raise _foreign(path) from error
+
+
+def _check_format(path: Path, header: dict[str, str]) -> None:
+    if header.get("format") != FORMAT:
+        raise _foreign(path)
+    version = header.get("format_version", "")
+    if not version.isdecimal() or int(version) < 1:
+        raise _damaged(path, f"its format version is {version!r}")
+    if int(version) > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, which is newer than the version "
+            f"{FORMAT_VERSION} that tabmkit {__version__} reads. Upgrade tabmkit."
+        )
+
+
+def _checksum(text: str, tensors: Tensors) -> str:
+    checksum = zlib.crc32(text.encode())
+    for name in sorted(tensors):
+        checksum = zlib.crc32(tensors[name].data, checksum)
+    return f"{checksum:08x}"
+
+
+def _foreign(path: Path) -> ValueError:
+    return ValueError(
+        f"{path} is not a tabmkit model file. Pass a file written by `save` or `tabmkit fit`."
+    )
+
+
+def _damaged(path: str | PathLike[str], cause: str) -> ValueError:
+    return ValueError(f"The model file {path} is damaged: {cause}. Copy or save it again.")
