@@ -1,0 +1,284 @@
+"""The schema: what every column is, learnt once and then used to read any table."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tabmkit.tables.cells import Cells, Numbers
+from tabmkit.tables.columns import HUGE, KINDS, CategoryColumn, Column, DateColumn, NumberColumn
+from tabmkit.tables.frames import Frame, as_frame, copy_by_blocks, is_pandas
+from tabmkit.tables.inference import infer_column
+from tabmkit.tables.limits import MAX_CELL_LENGTH
+from tabmkit.tables.names import check_unique, listing, locate
+from tabmkit.tables.spelling import MISSING_LEVEL, SPELLING_KEY, Unreadable
+from tabmkit.tables.typed import UNSEEN, TypedTable
+
+# Up to this many rows, reading cell by cell beats setting up arrays.
+_FEW_ROWS = 8
+# With fewer rows, a mostly missing or unseen column may be chance.
+_ROWS_TO_JUDGE = 20
+_WORD_LISTS = ("levels", "gaps")
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns: tuple[Column, ...]
+    has_names: bool
+
+    @cached_property
+    def n_numbers(self) -> int:
+        return sum(len(column.numbers) for column in self.columns)
+
+    @cached_property
+    def n_levels(self) -> tuple[int, ...]:
+        return tuple(len(c.levels) for c in self.columns if isinstance(c, CategoryColumn))
+
+    @cached_property
+    def used(self) -> tuple[Column, ...]:
+        """The columns that a table must have."""
+        return tuple(column for column in self.columns if column.kind != "ignored")
+
+    def read(self, X: Any, *, warn: bool = True) -> TypedTable:
+        """Read a table, a record or a list of records by the types learnt in training."""
+        records = self._as_few_records(X)
+        table = self._read_records(records) if records else None
+        if table is not None:
+            return table
+        frame = as_frame(X)
+        table = self._read_frame(frame, self._positions(frame), frame.cells, warn=warn)
+        if warn and len(table) >= _ROWS_TO_JUDGE:
+            self._warn_of_drift(table)
+        return table
+
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """JSON, and each list of words as its UTF-8 bytes and the offset at which each ends."""
+        entries, arrays = [], {}
+        for position, column in enumerate(self.columns):
+            entry = {"kind": column.kind}
+            for name in (field.name for field in fields(column)):
+                value = getattr(column, name)
+                if name not in _WORD_LISTS:
+                    entry[name] = list(value) if isinstance(value, tuple) else value
+                elif value:
+                    words = [word.encode(errors="surrogatepass") for word in value]
+                    arrays[f"{position}.{name}.text"] = np.frombuffer(b"".join(words), np.uint8)
+                    ends = np.cumsum([len(word) for word in words], dtype=np.int64)
+                    arrays[f"{position}.{name}.ends"] = ends
+            entries.append(entry)
+        return {"has_names": self.has_names, "columns": entries}, arrays
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Schema":
+        columns = []
+        for position, entry in enumerate(stored["columns"]):
+            values: dict[str, Any] = {
+                name: tuple(value) if isinstance(value, list) else value
+                for name, value in entry.items()
+            }
+            for name in _WORD_LISTS:
+                if f"{position}.{name}.text" in arrays:
+                    text = arrays[f"{position}.{name}.text"].tobytes()
+                    spans = pairwise([0, *arrays[f"{position}.{name}.ends"].tolist()])
+                    values[name] = tuple(text[a:b].decode(errors="surrogatepass") for a, b in spans)
+            columns.append(KINDS[values.pop("kind")](**values))
+        return cls(tuple(columns), stored["has_names"])
+
+    def _as_few_records(self, X: Any) -> Sequence[Any]:
+        if type(X) is dict:
+            return [X]
+        if type(X) is list and len(X) <= _FEW_ROWS and all(type(row) is dict for row in X):
+            return X
+        if self.has_names and is_pandas(X, "DataFrame") and len(X) <= _FEW_ROWS:
+            names = X.columns.tolist()
+            if SPELLING_KEY not in X.attrs and len(set(map(str, names))) == len(names):
+                rows = X.to_numpy(dtype=object).tolist()
+                return [dict(zip(names, row, strict=True)) for row in rows]
+        return []
+
+    def _read_records(self, records: Sequence[Mapping[str, Any]]) -> TypedTable | None:
+        """None if anything is unusual: reading by columns then forgives it or explains it."""
+        numbers: list[float] = []
+        codes: list[int] = []
+        try:
+            for record in records:
+                for column in self.used:
+                    value = record[column.name]
+                    if not _is_ordinary(value):
+                        return None
+                    if isinstance(column, NumberColumn):
+                        numbers.append(column.read_cell(value))
+                    elif isinstance(column, CategoryColumn):
+                        codes.append(column.read_cell(value))
+                    elif isinstance(column, DateColumn):
+                        numbers += column.read_cell(value)
+        except (KeyError, Unreadable):
+            return None
+        if not self.used or np.inf in numbers or -np.inf in numbers:
+            return None
+        return TypedTable(
+            np.array(numbers, np.float64).reshape(len(records), self.n_numbers),
+            np.array(codes, np.int32).reshape(len(records), len(self.n_levels)),
+        )
+
+    def _positions(self, frame: Frame) -> list[int]:
+        """Where each used column lies in `frame`."""
+        names = [column.name for column in self.used]
+        if frame.has_names and (self.has_names or set(names) <= set(frame.names)):
+            return locate(names, frame.names)
+        if len(frame.names) != len(self.columns):
+            raise ValueError(
+                f"X has {len(frame.names)} features, but TabM is expecting {len(self.columns)} "
+                "features as input. Pass the columns of training, in the same order."
+            )
+        return [at for at, column in enumerate(self.columns) if column.kind != "ignored"]
+
+    def _read_frame(
+        self, frame: Frame, positions: list[int], cells: Callable[[int], Cells], *, warn: bool
+    ) -> TypedTable:
+        numbers = np.empty((frame.n_rows, self.n_numbers), np.float64, order="F")
+        codes = np.empty((frame.n_rows, len(self.n_levels)), np.int32, order="F")
+        if frame.matrix is not None and self._takes_numbers_as_they_are:
+            copy_by_blocks(frame.matrix, numbers)
+        else:
+            for column, at in zip(self.used, positions, strict=True):
+                if isinstance(column, NumberColumn):
+                    numbers[:, column.numbers[0]] = column.read(cells(at), frame.spelling(at))
+                elif isinstance(column, CategoryColumn):
+                    codes[:, column.codes[0]] = column.read(cells(at))
+                elif isinstance(column, DateColumn):
+                    features = column.read(cells(at), frame.spelling(at))
+                    for slot, feature in zip(column.numbers, features, strict=True):
+                        numbers[:, slot] = feature
+        self._replace_infinities(numbers, warn=warn)
+        return TypedTable(numbers, codes)
+
+    @cached_property
+    def _takes_numbers_as_they_are(self) -> bool:
+        return all(isinstance(c, NumberColumn) and not c.offset for c in self.columns)
+
+    def _replace_infinities(self, numbers: np.ndarray, *, warn: bool) -> None:
+        slots = set(np.flatnonzero(np.isinf(numbers).any(axis=0)).tolist())
+        for slot in slots:
+            np.nan_to_num(numbers[:, slot], copy=False, nan=np.nan, posinf=HUGE, neginf=-HUGE)
+        if slots and warn:
+            names = [column.name for column in self.used if slots.intersection(column.numbers)]
+            warnings.warn(
+                f"Infinity in {_the_columns(names)} is read as an extreme value. Replace it with "
+                "NaN if it means missing.",
+                stacklevel=4,
+            )
+
+    def _warn_of_drift(self, table: TypedTable) -> None:
+        missing_shares = np.count_nonzero(np.isnan(table.numbers), axis=0) / len(table)
+        missing, unseen = [], []
+        for column in self.used:
+            if isinstance(column, CategoryColumn):
+                codes = table.codes[:, column.codes[0]]
+                if _is_sudden(np.mean(codes == UNSEEN), column.single_share):
+                    unseen.append(column.name)
+                share = np.mean(codes == 0) if column.levels[0] == MISSING_LEVEL else 0.0
+            else:
+                share = missing_shares[column.numbers[0]]
+            if _is_sudden(share, column.missing_share):
+                missing.append(column.name)
+        for names, state in ((missing, "missing"), (unseen, "unseen or missing")):
+            if names:
+                warnings.warn(
+                    f"Most values in {_the_columns(names)} are {state}, unlike in training. "
+                    "Check that the table was prepared in the same way.",
+                    stacklevel=3,
+                )
+
+
+def infer_schema(
+    X: Any, *, categorical_features: Any = None, rows: np.ndarray | None = None
+) -> tuple[Schema, TypedTable]:
+    """Decide what each column is from `rows` alone, and return those rows typed."""
+    frame = as_frame(X)
+    if rows is not None and not np.array_equal(rows, np.arange(frame.n_rows)):
+        frame = _only(frame, np.asarray(rows))
+    _check_not_empty(frame)
+    check_unique(frame.names)
+    declared = _declared_positions(categorical_features, frame.names)
+
+    columns: list[Column] = []
+    parsed: dict[int, Cells] = {}  # Numbers are cheap to fetch again and costly to keep.
+    n_numbers = n_codes = 0
+    for at, name in enumerate(frame.names):
+        cells = frame.cells(at)
+        column = infer_column(name, cells, frame.spelling(at), as_category=at in declared)
+        if isinstance(column, CategoryColumn):
+            column = replace(column, codes=(n_codes,))
+            n_codes += 1
+        elif column.kind != "ignored":
+            width = 1 + len(column.cycles) if isinstance(column, DateColumn) else 1
+            column = replace(column, numbers=tuple(range(n_numbers, n_numbers + width)))
+            n_numbers += width
+        if column.codes or (column.numbers and not isinstance(cells, Numbers)):
+            parsed[at] = cells
+        columns.append(column)
+
+    schema = Schema(tuple(columns), frame.has_names)
+    positions = [at for at, column in enumerate(columns) if column.kind != "ignored"]
+    return schema, schema._read_frame(
+        frame, positions, lambda at: parsed.pop(at, None) or frame.cells(at), warn=True
+    )
+
+
+def _only(frame: Frame, rows: np.ndarray) -> Frame:
+    return replace(
+        frame, n_rows=len(rows), cells=lambda at: frame.cells(at).take(rows), matrix=None
+    )
+
+
+def _check_not_empty(frame: Frame) -> None:
+    shape = (frame.n_rows, len(frame.names))
+    for size, what in zip(shape, ("sample", "feature"), strict=True):
+        if not size:
+            raise ValueError(
+                f"The table has 0 {what}(s) (shape={shape}) while a minimum of 1 is required."
+            )
+
+
+def _declared_positions(features: Any, names: list[str]) -> set[int]:
+    """`categorical_features` is a name, names, positions, or a boolean for each column."""
+    if features is None:
+        return set()
+    entries = [features] if np.ndim(features) == 0 and not isinstance(features, set) else features
+    entries = list(entries)
+    if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
+        if len(entries) != len(names):
+            raise ValueError(
+                f"categorical_features has {len(entries)} booleans for {len(names)} columns. "
+                "Give one for each column, or give names."
+            )
+        return set(np.flatnonzero(entries).tolist())
+    positions = set()
+    for entry in entries:
+        if isinstance(entry, int | np.integer) and -len(names) <= entry < len(names):
+            positions.add(int(entry) % len(names))
+        else:
+            positions.update(locate([str(entry)], names))
+    return positions
+
+
+def _is_ordinary(value: Any) -> bool:
+    kind = type(value)
+    if kind is float or kind is int or value is None:
+        return True
+    if isinstance(value, str):
+        return len(value) <= MAX_CELL_LENGTH
+    return not hasattr(value, "__len__") and not isinstance(value, complex)
+
+
+def _is_sudden(share: float, training_share: float) -> bool:
+    return share > max(0.5, training_share + 0.4)
+
+
+def _the_columns(names: list[str]) -> str:
+    return f"column{'s' * (len(names) > 1)} {listing(names)}"

@@ -1,0 +1,98 @@
+"""How people spell categories and "missing", and what a file says about its own spelling."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Mapping
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# Missing in a column of any kind, after `fold`.
+MISSING_WORDS = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "(null)", "<na>", "<null>", "\\n", "?"}
+    | {"#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#error!"}
+    | {"#spill!", "#calc!", "(blank)"}
+)
+# Missing among numbers or dates, but possibly a real level of a category.
+GAP_WORDS = MISSING_WORDS | frozenset(
+    {"none", "nil", "missing", "unknown", "undefined", "not available", "not applicable"}
+    | {"no data", "n.a", "n/d", "n.d.", "tbd", "-", "--", "---", "\u2013", "\u2014", ".", ".."}
+    | {"...", "0000-00-00", "0000-00-00 00:00:00"}
+)
+# The level that stands for a missing cell.
+MISSING_LEVEL = ""
+# Where a frame (`attrs`) or an Arrow table (schema metadata) carries its columns' `Spelling`.
+SPELLING_KEY = "tabmkit.spelling"
+
+_DECIMAL = re.compile(r"-?\d+\.\d*0")
+
+
+class Spelling(NamedTuple):
+    """What a file's reader found out about one column. None stands for "nothing"."""
+
+    decimal: str | None = None  # "." or ",", or "?" where even 1.234 may mean either
+    day_first: bool | None = None
+    is_firm: bool = False  # if not, what a model learnt in training takes precedence
+
+
+class Unreadable(ValueError):
+    """A cell that cannot be read as its column demands; the column adds its own name."""
+
+    def __init__(self, value: object, problem: str) -> None:
+        super().__init__(value, problem)
+        self.value, self.problem = value, problem
+
+
+class Ambiguous(Unreadable):
+    """A number or date whose decimal mark or day order is unknown, or not the expected one."""
+
+
+def dump_spellings(spellings: Mapping[str, Spelling]) -> str:
+    # One string, because pandas deep-copies `attrs` on every operation.
+    return json.dumps(spellings)
+
+
+def load_spellings(dumped: str | bytes | None) -> dict[str, Spelling]:
+    return {name: Spelling(*fields) for name, fields in json.loads(dumped or "{}").items()}
+
+
+def fold(text: str) -> str:
+    """Lower case, with single spaces inside and none around."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\u200b", "")
+    return " ".join(text.lower().split())
+
+
+def is_null(value: Any) -> bool:
+    """None, NaN, NaT or pandas' NA."""
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # pandas' NA refuses to be a boolean
+        return True
+
+
+def level_of(value: Any) -> str:
+    """The category that a cell names: 3, 3.0 and " 3.0" give "3"; " Yes" gives "yes"."""
+    if isinstance(value, str):
+        text = fold(value)
+        if text in MISSING_WORDS:
+            return MISSING_LEVEL
+        if text[-1] == "0" and _DECIMAL.fullmatch(text):
+            return text.rstrip("0").rstrip(".")
+        return text
+    if is_null(value):
+        return MISSING_LEVEL
+    if isinstance(value, float | np.floating):
+        return str(int(value)) if value.is_integer() else repr(float(value))
+    if isinstance(value, bytes):
+        return level_of(value.decode(errors="backslashreplace"))
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]").item()
+    if isinstance(value, datetime) and value.time() == time():
+        value = value.date()
+    if isinstance(value, Decimal):
+        value = format(value, "f")
+    return level_of(value.isoformat() if type(value) is date else str(value))
