@@ -1,18 +1,22 @@
 """All members of all parts, evaluated on typed rows."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from tabmkit.runtime.forward import Kernel
+from tabmkit.runtime.joint_encoder import JointEncoder
 from tabmkit.runtime.network import Part
+from tabmkit.runtime.parallel import run_all
 from tabmkit.tables.typed import TypedTable
 
 # (members (rows, members, outputs), the same rows typed) -> one entry per row
 Summary = Callable[[np.ndarray, TypedTable], np.ndarray]
 
-CHUNK_ROWS = 4096
+CHUNK_ROWS = 1024
 CHUNK_VALUES = 2**21
+FEW_ROWS = 16
 
 
 class Ensemble:
@@ -29,22 +33,30 @@ class Ensemble:
         """`summary(members, rows)` of each chunk of rows, so that memory stays bounded."""
         if len(table) <= self.chunk_rows:
             return summary(self._members(table), table)
-        result = None
-        for start in range(0, len(table), self.chunk_rows):
+        template = self.summarise(table.take(slice(0)), summary)
+        result = np.empty((len(table), *template.shape[1:]), template.dtype)
+
+        def fill(start: int) -> None:
             rows = slice(start, start + self.chunk_rows)
-            piece = self.summarise(table.take(rows), summary)
-            if result is None:
-                result = np.empty((len(table), *piece.shape[1:]), piece.dtype)
-            result[rows] = piece
-        assert result is not None
+            result[rows] = self.summarise(table.take(rows), summary)
+
+        run_all(fill, range(0, len(table), self.chunk_rows))
         return result
+
+    @cached_property
+    def _joint_encoder(self) -> JointEncoder:
+        return JointEncoder([part.encoder for part in self.parts])
 
     def _members(self, table: TypedTable) -> np.ndarray:
         """Probabilities or target units, float64 (rows, members, outputs)."""
-        outputs = [
-            kernel(part.encoder.transform(table))
-            for kernel, part in zip(self.kernels, self.parts, strict=True)
-        ]
+        if len(table) == 0:
+            return np.empty((0, *self.scale.shape))
+        inputs = (
+            self._joint_encoder.transform(table)
+            if len(table) <= FEW_ROWS
+            else (part.encoder.transform(table) for part in self.parts)
+        )
+        outputs = [kernel(own) for kernel, own in zip(self.kernels, inputs, strict=True)]
         members = np.concatenate(outputs, axis=1, dtype=np.float64)
         return _softmax(members) if self.classifies else members * self.scale + self.offset
 

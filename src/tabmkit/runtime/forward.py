@@ -1,6 +1,7 @@
-"""A network's forward pass in NumPy."""
+"""A network's forward pass in NumPy, arranged so that little but matrix products remains."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,8 +9,23 @@ from tabmkit.runtime.embed import make_embedder
 from tabmkit.runtime.network import Layer, Network
 from tabmkit.tables.encoder import Inputs
 
-# Activations of this many values stay in the processor's cache between layers.
+# Activations of this many values stay in the processor's cache from one layer to the next.
 TILE_VALUES = 2**17
+# A product with fewer rows spends most of its time reading the weights.
+MIN_PRODUCT_ROWS = 256
+
+
+class _Step(NamedTuple):
+    """What follows one block's product z: `max(z * s, floor) * next_r`, then `next_weight`.
+
+    relu(z + b) is max(z, -b) + b. The added b is constant, so it is carried into the next
+    block's bias in advance, which saves a pass over the activations.
+    """
+
+    s: np.ndarray | None
+    floor: np.ndarray
+    next_r: np.ndarray | None
+    next_weight: np.ndarray
 
 
 class Kernel:
@@ -18,52 +34,98 @@ class Kernel:
     def __init__(
         self, network: Network, cardinalities: Sequence[int], dtype: type = np.float32
     ) -> None:
-        self.network = network
+        first, k = network.blocks[0], network.k
+        d_in, d_out = first.weight.shape[-2:]
+        d_embedded = d_in - sum(cardinalities)
+        r = np.ones((k, d_in), dtype) if first.r is None else np.asarray(first.r, dtype)
+        weight = np.ascontiguousarray(first.weight, dtype)
+
         self.dtype = dtype
         self.embed = make_embedder(network.embedding, dtype)
-        first = network.blocks[0]
-        self.d_embedded = first.weight.shape[-2] - sum(cardinalities)
-        self.starts = self.d_embedded + np.cumsum([0, *cardinalities])[:-1]
-        widest = max(self.d_embedded, *(block.weight.shape[-1] for block in network.blocks))
-        self.tile_rows = max(16, TILE_VALUES // (network.k * widest))
+        self.r = np.ascontiguousarray(r[:, :d_embedded])
+        self.weight = weight[..., :d_embedded, :]
+        self.one_hot = (
+            _OneHot(r[:, d_embedded:], weight[..., d_embedded:, :], cardinalities)
+            if d_embedded < d_in
+            else None
+        )
+        self.steps, self.head_bias = _plan_steps(network, dtype)
+        rows_per_product = 1 if weight.ndim == 3 else k
+        self.tile_rows = max(
+            TILE_VALUES // (k * max(d_embedded, d_out)), MIN_PRODUCT_ROWS // rows_per_product, 1
+        )
 
     def __call__(self, inputs: Inputs) -> np.ndarray:
-        n_rows = len(inputs.numeric)
-        outputs = np.empty((n_rows, *self.network.head.bias.shape), self.dtype)
-        for start in range(0, n_rows, self.tile_rows):
+        numeric, codes = inputs
+        if len(numeric) <= self.tile_rows:
+            return self._tile(numeric, codes)
+        outputs = np.empty((len(numeric), *self.head_bias.shape), self.dtype)
+        for start in range(0, len(numeric), self.tile_rows):
             rows = slice(start, start + self.tile_rows)
-            outputs[rows] = self._tile(inputs.numeric[rows], inputs.categorical[rows])
+            outputs[rows] = self._tile(numeric[rows], codes[rows])
         return outputs
 
     def _tile(self, numeric: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        first, *others = self.network.blocks
-        x = _activate(self._first_product(numeric, codes), first)
-        for layer in others:
-            x = _activate(_product(x if layer.r is None else x * layer.r, layer.weight), layer)
-        return _product(x, self.network.head.weight) + self.network.head.bias
+        embedded = self.embed(numeric.astype(self.dtype, copy=False))
+        x = _product(embedded.reshape(len(numeric), 1, self.r.shape[1]) * self.r, self.weight)
+        if self.one_hot:
+            self.one_hot.add_product(codes, x)
+        for s, floor, next_r, next_weight in self.steps:
+            if s is not None:
+                x *= s
+            np.maximum(x, floor, out=x)
+            if next_r is not None:
+                x *= next_r
+            x = _product(x, next_weight)
+        x += self.head_bias
+        return x
 
-    def _first_product(self, numeric: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        first, d = self.network.blocks[0], self.d_embedded
-        n_rows, k = len(numeric), self.network.k
-        r = np.ones((k, first.weight.shape[-2]), self.dtype) if first.r is None else first.r
-        x = self.embed(numeric.astype(self.dtype)).reshape(n_rows, 1, d)
-        product = _product(x * r[:, :d], first.weight[..., :d, :])
-        columns = self.starts + codes
-        hot = r.T[columns].swapaxes(1, 2) * (codes >= 0)[:, None].astype(self.dtype)
-        if first.weight.ndim == 2:
-            return product + hot @ first.weight[columns]
-        return product + np.einsum("nkc,kncd->nkd", hot, first.weight[:, columns])
+
+class _OneHot:
+    """The first product's one-hot share, from only those weight rows whose column is set."""
+
+    def __init__(self, r: np.ndarray, weight: np.ndarray, cardinalities: Sequence[int]) -> None:
+        self.weight = weight
+        self.starts = np.cumsum([0, *cardinalities[:-1]])
+        # A row of zeros before each feature's adapters serves its `ABSENT` code, -1.
+        self.r = np.insert(r.T, self.starts, 0, axis=0)
+        self.r_starts = self.starts + np.arange(1, len(cardinalities) + 1)
+        gathered_per_row = len(cardinalities) * weight[..., 0, :].size
+        self.tile_rows = max(1, TILE_VALUES // gathered_per_row)
+
+    def add_product(self, codes: np.ndarray, x: np.ndarray) -> None:
+        for start in range(0, len(codes), self.tile_rows):
+            rows = slice(start, start + self.tile_rows)
+            r = self.r.take(codes[rows] + self.r_starts, axis=0).swapaxes(1, 2)
+            columns = codes[rows] + self.starts
+            if self.weight.ndim == 2:
+                x[rows] += r @ self.weight.take(columns, axis=0, mode="clip")
+            else:
+                weight = self.weight[:, columns.clip(max=self.weight.shape[1] - 1)]
+                x[rows] += (r[:, :, None] @ weight.swapaxes(0, 1))[:, :, 0]
 
 
 def _product(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    n_rows, k, d = x.shape
+    """(rows, k, d_in) -> (rows, k, d_out), as one product where the weight is shared."""
+    n_rows, k, d_in = x.shape
     if weight.ndim == 2:
-        return (x.reshape(n_rows * k, d) @ weight).reshape(n_rows, k, -1)
+        return (x.reshape(n_rows * k, d_in) @ weight).reshape(n_rows, k, weight.shape[1])
     return (x.swapaxes(0, 1) @ weight).swapaxes(0, 1)
 
 
-def _activate(x: np.ndarray, layer: Layer) -> np.ndarray:
-    if layer.s is not None:
-        x *= layer.s
-    x += layer.bias
-    return np.maximum(x, 0, out=x)
+def _plan_steps(network: Network, dtype: type) -> tuple[list[_Step], np.ndarray]:
+    def cast(array: np.ndarray | None) -> np.ndarray | None:
+        return None if array is None else np.ascontiguousarray(array, dtype)
+
+    block, steps = network.blocks[0], []
+    bias = np.zeros((network.k, 1)) + block.bias
+    for following in (*network.blocks[1:], network.head):
+        weight = np.ascontiguousarray(following.weight, dtype)
+        steps.append(_Step(cast(block.s), -bias.astype(dtype), cast(following.r), weight))
+        block, bias = following, _apply(following, bias)
+    return steps, bias.astype(dtype)
+
+
+def _apply(layer: Layer, x: np.ndarray) -> np.ndarray:
+    x = _product((x if layer.r is None else x * layer.r)[None], layer.weight)[0]
+    return (x if layer.s is None else x * layer.s) + layer.bias

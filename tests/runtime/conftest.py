@@ -1,0 +1,197 @@
+"""Untrained models of every shape, and the plain formulas that they must agree with."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tabmkit.runtime import Predictor
+from tabmkit.runtime.network import Embedding, Layer, Network, Part
+from tabmkit.tables import infer_schema, infer_target
+from tabmkit.tables.encoder import Curve, Encoder, Flag, Levels, Lookup, lookup_keys
+
+VARIANTS = ["tabm", "mini", "packed"]  # "naive" has the shapes of "tabm"
+EMBEDDINGS = ["none", "piecewise", "periodic", "periodic-lite", "linear-relu", "cosine"]
+TASKS = ["binary", "multiclass", "regression", "multi-target", "quantile", "quantiles"]
+QUANTILES = {"quantile": (0.9,), "quantiles": (0.1, 0.5, 0.9)}
+
+
+def draw_frame(n_rows, seed=0):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "size": rng.normal(size=n_rows),
+            "rooms": rng.integers(1, 6, n_rows).astype(float),
+            "offset": 1e12 + rng.normal(size=n_rows),
+            "town": rng.choice(["Oslo", "Lima", "Zürich", "Pune", None], n_rows),
+            "plan": rng.choice(["basic", "plus", "pro"], n_rows),
+            "sold": pd.Timestamp("2020-01-01")
+            + pd.to_timedelta(rng.integers(0, 10**8, n_rows), unit="s"),
+        }
+    )
+    frame.loc[rng.random(n_rows) < 0.1, "size"] = np.nan
+    frame.loc[rng.random(n_rows) < 0.1, "sold"] = pd.NaT
+    return frame
+
+
+def draw_target(task, n_rows, seed=0):
+    rng = np.random.default_rng(seed)
+    if task == "binary":
+        return rng.choice(["no", "yes"], n_rows)
+    if task == "multiclass":
+        return rng.choice([3, 5, 8], n_rows)
+    return 1e6 + rng.normal(size=(n_rows, 2) if task == "multi-target" else n_rows)
+
+
+def draw_encoder(rng, table, n_levels):
+    curves, flags = [], []
+    for column, values in enumerate(table.numbers.T):
+        knots = np.unique(np.nanquantile(values, np.linspace(0.05, 0.95, rng.integers(3, 9))))
+        if len(knots) > 1:
+            curves.append(Curve(column, knots, np.sort(rng.normal(size=len(knots))), rng.normal()))
+        if rng.random() < 0.6:
+            flags.append(Flag(column, knots[0], (0, 1, int(rng.choice([-1, 2]))), 3))
+    lookups = []
+    singles = [(column,) for column in range(len(n_levels))]
+    for columns in singles + [(1, 0)] * (len(n_levels) > 1):
+        keys = np.unique(lookup_keys(table.codes[:8], columns))
+        values = rng.normal(size=(len(keys) + 1, rng.integers(1, 4))).astype(np.float32)
+        lookups.append(Lookup(columns, keys, values))
+    levels = [
+        Levels(column, rng.integers(-1, n, n + 1, dtype=np.int32), n)
+        for column, n in enumerate(n_levels)
+    ]
+    return Encoder(tuple(curves), tuple(lookups), tuple(flags), tuple(levels))
+
+
+def draw_network(rng, m, n_one_hot, n_outputs, variant="tabm", embedding="piecewise", k=3):
+    def normal(*shape, scale=1.0):
+        return (scale * rng.normal(size=shape)).astype(np.float32)
+
+    e, f, n_bins, d = (1 if embedding == "none" else 4), 3, 5, 11
+    edges = np.sort(normal(m, n_bins - 1))
+    slope = normal(m, n_bins, e, scale=0.5)
+    # Real embeddings are continuous: the intercept makes up for each change of slope.
+    jumps = np.pad(-np.diff(slope, axis=1) * edges[..., None], ((0, 0), (1, 0), (0, 0)))
+    intercept = normal(m, 1, e) + jumps.cumsum(axis=1)
+    edges[::2, -2:] = np.inf
+    linear = {"weight": normal(m, e), "bias": normal(m, e)}
+    arrays = {
+        "none": {},
+        "piecewise": {"edges": edges, "slope": slope, "intercept": intercept},
+        "periodic": linear | {"frequency": normal(m, f), "weight": normal(m, 2 * f, e)},
+        "periodic-lite": {"frequency": normal(m, f), "weight": normal(2 * f, e), "bias": normal(e)},
+        "linear-relu": linear,
+        "cosine": linear | {"frequency": normal(m, e - 1), "phase": normal(m, e - 1)},
+    }[embedding]
+    blocks = []
+    for index, d_in in enumerate((m * e + n_one_hot, d)):
+        scale = max(d_in, 1) ** -0.5
+        shared = normal(d, d_in, scale=scale).T  # transposed, as torch's weights are
+        layers = {
+            "tabm": Layer(shared, normal(k, d), normal(k, d_in), normal(k, d)),
+            "mini": Layer(shared, normal(d), None if index else normal(k, d_in)),
+            "packed": Layer(normal(k, d_in, d, scale=scale), normal(k, d)),
+        }
+        blocks.append(layers[variant])
+    head = Layer(normal(k, d, n_outputs, scale=d**-0.5), normal(k, n_outputs))
+    return Network(Embedding(embedding, arrays), tuple(blocks), head)
+
+
+def draw_predictor(task="binary", networks=(("tabm", "piecewise"),), X=None, y=None, seed=0):
+    rng = np.random.default_rng(seed)
+    schema, table = infer_schema(draw_frame(200) if X is None else X)
+    classifies = task in ("binary", "multiclass")
+    target, _ = infer_target(
+        draw_target(task, len(table)) if y is None else y,
+        "classification" if classifies else "regression",
+    )
+    quantiles = QUANTILES.get(task, ())
+    n_outputs = len(quantiles) or len(target.classes if classifies else target.names)
+    parts = []
+    for index, (variant, embedding) in enumerate(networks):
+        encoder, k = draw_encoder(rng, table, schema.n_levels), 3 + index
+        sizes = encoder.n_numeric, sum(encoder.cardinalities), n_outputs
+        parts.append(
+            Part(
+                encoder,
+                draw_network(rng, *sizes, variant, embedding, k),
+                np.zeros(n_outputs) if classifies else 1e6 + rng.normal(size=n_outputs),
+                np.ones(n_outputs) if classifies else rng.uniform(1, 2, n_outputs),
+                rng.dirichlet(np.ones(k)) / len(networks),
+            )
+        )
+    return Predictor(schema=schema, target=target, parts=parts, metadata={}, quantiles=quantiles)
+
+
+def plain_embedding(embedding, x):
+    """One row's inputs, one at a time, as `Embedding`'s docstring has it."""
+    a = {name: array.astype(float) for name, array in embedding.arrays.items()}
+    for j, value in enumerate(x.astype(float)):
+        if embedding.kind == "none":
+            yield value
+        elif embedding.kind == "piecewise":
+            t = np.sum(a["edges"][j] <= value)
+            yield from a["slope"][j, t] * value + a["intercept"][j, t]
+        elif embedding.kind == "linear-relu":
+            yield from np.maximum(a["weight"][j] * value + a["bias"][j], 0)
+        elif embedding.kind == "cosine":
+            waves = np.cos(2 * np.pi * (a["frequency"][j] * value + a["phase"][j]))
+            yield from a["weight"][j] * np.append(value, waves) + a["bias"][j]
+        else:
+            own = j if embedding.kind == "periodic" else ...
+            angles = 2 * np.pi * a["frequency"][j] * value
+            waves = np.append(np.cos(angles), np.sin(angles))
+            yield from np.maximum(waves @ a["weight"][own] + a["bias"][own], 0)
+
+
+def plain_forward(network, cardinalities, inputs):
+    """One member at a time, in float64, with the one-hot columns written out."""
+    embedded = np.array([list(plain_embedding(network.embedding, x)) for x in inputs.numeric])
+    one_hot = [
+        codes[:, None] == np.arange(n)
+        for codes, n in zip(inputs.categorical.T, cardinalities, strict=True)
+    ]
+    outputs = []
+    for i in range(network.k):
+        x = np.hstack([embedded, *one_hot])
+        for layer in (*network.blocks, network.head):
+            x = x if layer.r is None else x * layer.r[i]
+            x = x @ (layer.weight[i] if layer.weight.ndim == 3 else layer.weight)
+            x = x if layer.s is None else x * layer.s[i]
+            x = x + (layer.bias[i] if layer.bias.ndim == 2 else layer.bias)
+            x = x if layer is network.head else np.maximum(x, 0)
+        outputs.append(x)
+    return np.stack(outputs, axis=1)
+
+
+@pytest.fixture(params=VARIANTS)
+def variant(request):
+    return request.param
+
+
+@pytest.fixture(params=EMBEDDINGS)
+def embedding(request):
+    return request.param
+
+
+@pytest.fixture(params=TASKS)
+def task(request):
+    return request.param
+
+
+@pytest.fixture
+def bag():
+    """Networks for `draw_predictor` that hold every variant and embedding."""
+    return list(zip(VARIANTS * 2, EMBEDDINGS, strict=True))
+
+
+def _as_fixture(function):
+    return pytest.fixture(lambda: function, name=function.__name__)
+
+
+_frame = _as_fixture(draw_frame)
+_target = _as_fixture(draw_target)
+_encoder = _as_fixture(draw_encoder)
+_network = _as_fixture(draw_network)
+_predictor = _as_fixture(draw_predictor)
+_forward = _as_fixture(plain_forward)
