@@ -8,7 +8,8 @@ import numpy as np
 from tabmkit.runtime.conformal import Calibration
 from tabmkit.runtime.network import Embedding, Layer, Part
 from tabmkit.runtime.noise import DEPTH, N_OWN_FEATURES
-from tabmkit.tables import Schema, Target
+from tabmkit.tables import DateColumn, Schema, Target
+from tabmkit.tables.date_features import CYCLES
 from tabmkit.tables.encoder import ABSENT, Encoder
 
 
@@ -27,7 +28,8 @@ def check_model(
     if quantiles:
         _need(target.classes is None and n_targets == 1, "the list of quantiles")
         _need((np.diff([0, *quantiles, 1]) > 0).all(), "the list of quantiles")
-    n_numbers = sum(len(column.numbers) for column in schema.columns)
+    _check_schema(schema)
+    n_numbers = schema.n_numbers
     for part in parts:
         _check_encoder(part.encoder, n_numbers, schema.n_levels)
         _check_network(part, n_outputs)
@@ -35,6 +37,17 @@ def check_model(
     if calibration is not None:
         _need(len(calibration.noise) == n_targets * (target.classes is None), "the calibration")
         _check_calibration(calibration, N_OWN_FEATURES + n_numbers + len(schema.n_levels))
+
+
+def _check_schema(schema: Schema) -> None:
+    numbers = [slot for column in schema.columns for slot in column.numbers]
+    codes = [slot for column in schema.columns for slot in column.codes]
+    _need(numbers == list(range(schema.n_numbers)), "the list of numeric columns")
+    _need(codes == list(range(len(schema.n_levels))), "the list of categorical columns")
+    for column in schema.columns:
+        if isinstance(column, DateColumn):
+            _need(len(column.numbers) == 1 + len(column.cycles), "a date's number of cycles")
+            _need(CYCLES.keys() >= set(column.cycles), "a date's cycle")
 
 
 def _check_encoder(encoder: Encoder, n_numbers: int, n_levels: Sequence[int]) -> None:

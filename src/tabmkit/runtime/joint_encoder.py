@@ -50,17 +50,23 @@ class JointEncoder:
         ]
 
 
+def curve_segments(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Every knot, the value there and the slope after it, one curve after another."""
+    slopes = [np.append(np.diff(curve.values) / np.diff(curve.knots), 0) for curve in curves]
+    return (
+        np.concatenate([curve.knots for curve in curves]),
+        np.concatenate([curve.values for curve in curves]),
+        np.concatenate(slopes),
+    )
+
+
 class _Curves:
     def __init__(self, curves: Sequence[Curve]) -> None:
         self.columns = np.array([curve.column for curve in curves])
         self.low, self.high = np.array([curve.knots[[0, -1]] for curve in curves]).T.copy()
         self.if_missing = np.array([curve.if_missing for curve in curves])
         self.positions = np.arange(len(curves), dtype=complex)
-        self.knots = np.concatenate([curve.knots for curve in curves])
-        self.values = np.concatenate([curve.values for curve in curves])
-        self.slopes = np.concatenate(
-            [np.append(np.diff(curve.values) / np.diff(curve.knots), 0) for curve in curves]
-        )
+        self.knots, self.values, self.slopes = curve_segments(curves)
         keys = self.positions.repeat([len(curve.knots) for curve in curves]) + 1j * self.knots
         # Without the very first knot, a search gives the last knot at or below x.
         self.keys = keys[1:]

@@ -35,12 +35,12 @@ def write_model(predictor: "Predictor", path: str | PathLike[str]) -> None:
         "crc32": _checksum(text, tensors),
     }
     with atomic_path(path) as temporary:
-        Path(temporary).write_bytes(save(tensors, header))
+        temporary.write_bytes(save(tensors, header))
 
 
 def read_model(path: str | PathLike[str]) -> dict[str, Any]:
     """The fields of a `Predictor`."""
-    header, tensors = _read_container(Path(path))
+    header, tensors = _read_container(Path(path).expanduser())
     if header.get("crc32") != _checksum(header.get("model", ""), tensors):
         raise _damaged(path, "its checksum does not match its contents")
     try:
@@ -64,7 +64,7 @@ def _read_container(path: Path) -> tuple[dict[str, str], Tensors]:
             return header, {name: file.get_tensor(name) for name in names}
     except (SafetensorError, TypeError) as error:
         # After its 8-byte length, a safetensors header is a JSON object.
-        if not start or start[8:] == b'{"':
+        if b'{"'.startswith(start[8:]):
             raise _damaged(path, "it is truncated or its header is unreadable") from error
         raise _foreign(path) from error
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tabmkit.runtime import conformal
+from tabmkit.runtime.blocks import map_blocks
 from tabmkit.runtime.conformal import Calibration
 from tabmkit.runtime.ensemble import Ensemble, Summary, weighted_spread
 from tabmkit.runtime.network import Part
@@ -82,6 +83,13 @@ class Predictor:
     def is_calibrated(self) -> bool:
         """Whether intervals and sets carry the conformal guarantee."""
         return self.calibration is not None and self.calibration.guaranteed
+
+    @property
+    def predicts_scalars(self) -> bool:
+        """Internal: whether a row's output is one number, which then has no axis of its own."""
+        if self.quantiles:
+            return len(self.quantiles) == 1
+        return self.target.task == "regression" and self.target.is_vector
 
     def predict(self, X: Any) -> np.ndarray:
         """Labels, or values: (rows), (rows, targets) or sorted (rows, quantiles)."""
@@ -187,9 +195,9 @@ class Predictor:
         return Ensemble(self.parts, self.target.task == "classification", np.float64)
 
     def _summarise(self, X: Any, summary: Summary) -> np.ndarray:
-        table = self.schema.read(X)
-        double = isinstance(X, np.ndarray) and X.dtype == np.float64 and len(X) <= MAX_DOUBLE_ROWS
-        return (self._double if double else self._single).summarise(table, summary)
+        is_double = isinstance(X, np.ndarray) and X.dtype == np.float64 and X.ndim == 2
+        ensemble = self._double if is_double and len(X) <= MAX_DOUBLE_ROWS else self._single
+        return map_blocks(self.schema, X, lambda table: ensemble.summarise(table, summary))
 
     def _average(self, members: np.ndarray, _: TypedTable) -> np.ndarray:
         return self.member_weights @ members
@@ -231,11 +239,7 @@ class Predictor:
         return self.calibration.threshold(coverage)
 
     def _like_y(self, outputs: np.ndarray) -> np.ndarray:
-        """Drops the last axis where a prediction is one number."""
-        if self.target.task == "classification":
-            return outputs
-        is_scalar = len(self.quantiles) == 1 if self.quantiles else self.target.is_vector
-        return outputs[..., 0] if is_scalar else outputs
+        return outputs[..., 0] if self.predicts_scalars else outputs
 
     def _require(self, task: str, method: str, instead: str) -> None:
         if self.target.task != task:

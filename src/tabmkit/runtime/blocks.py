@@ -1,0 +1,36 @@
+"""Reads a large table a block of rows at a time, so that no typed copy of all of it exists."""
+
+import math
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tabmkit.tables import Schema, TypedTable
+
+BLOCK_CELLS = 2**21
+MIN_BLOCK_ROWS = 1024
+
+
+def map_blocks(schema: Schema, X: Any, function: Callable[[TypedTable], np.ndarray]) -> np.ndarray:
+    """`function(schema.read(X))`, for a function that gives one entry per row."""
+    shape = getattr(X, "shape", ())
+    n_blocks = min(math.prod(shape) // BLOCK_CELLS, shape[0] // MIN_BLOCK_ROWS) if shape else 0
+    if n_blocks < 2:
+        return function(schema.read(X))
+    sliceable = X.tocsr() if hasattr(X, "tocsr") else getattr(X, "iloc", X)
+    result = np.empty(0)
+    for start, end in pairwise(np.linspace(0, shape[0], n_blocks + 1, dtype=int).tolist()):
+        try:
+            table = schema.read(sliceable[start:end])
+        except ValueError:
+            table = None
+        if table is None:
+            # Fails again, but the message now counts rows from the start of the table.
+            table = schema.read(sliceable[:end], warn=False).take(slice(start, end))
+        block = function(table)
+        if start == 0:
+            result = np.empty((shape[0], *block.shape[1:]), block.dtype)
+        result[start:end] = block
+    return result

@@ -1,0 +1,84 @@
+"""The whole pipeline as one ONNX graph: raw columns in, predictions out. See docs/deploy.md."""
+
+import json
+from os import PathLike
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+try:
+    import onnx
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "Exporting to ONNX needs the onnx package. Install it with: pip install onnx", name="onnx"
+    ) from error
+
+from tabmkit.runtime.onnx_export.columns import add_inputs
+from tabmkit.runtime.onnx_export.graph import Graph, Value
+from tabmkit.runtime.onnx_export.network import member_outputs
+from tabmkit.tables.atomic import atomic_path
+
+if TYPE_CHECKING:
+    from tabmkit.runtime.predictor import Predictor
+
+MAX_BYTES = 2**31 - 1  # of one protocol buffer
+
+
+def write_onnx(predictor: "Predictor", path: str | PathLike[str]) -> None:
+    names = [column.name for column in predictor.schema.used]
+    if not names or "" in names:
+        raise ValueError(
+            "ONNX needs at least one input and a name for each, but the model's columns are "
+            f"{names[:5]}. Fit it on a table whose columns have names and vary."
+        )
+    g = Graph(names)
+    average = _average(g, predictor)
+    if predictor.target.classes is None:
+        _add_values(g, average, predictor)
+    else:
+        _add_labels(g, average, predictor.target.classes)
+    if g.model.ByteSize() > MAX_BYTES:
+        raise ValueError("The model exceeds the 2 GB that an ONNX file holds. Prune it first.")
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(g.model.SerializeToString())
+
+
+def _average(g: Graph, predictor: "Predictor") -> Value:
+    """double (rows, outputs)"""
+    typed = add_inputs(g, predictor.schema)
+    n_rows = g("Shape", predictor.schema.used[0].name)
+    weighted = []
+    for part in predictor.parts:
+        members = g.cast(member_outputs(g, part, typed, n_rows), np.float64)
+        if predictor.target.classes is None:
+            members = g("Add", g("Mul", members, part.target_scale), part.target_offset)
+        else:
+            members = g("Softmax", members, axis=2)
+        weighted.append(g("Mul", members, part.member_weights[:, None, None]))
+    return g("ReduceSum", g("Concat", *weighted, axis=0), [0], keepdims=0)
+
+
+def _add_values(g: Graph, average: Value, predictor: "Predictor") -> None:
+    quantiles = predictor.quantiles
+    n_outputs = len(predictor.parts[0].target_scale)
+    if len(quantiles) > 1:
+        average, _ = g.several("TopK", 2, average, [n_outputs], largest=0)
+    if predictor.predicts_scalars:
+        g.output("prediction", g("Squeeze", average, [1]), np.float64)
+    else:
+        g.output("prediction", average, np.float64, n_outputs)
+    described = {"targets": predictor.target.names} | (
+        {"quantiles": quantiles} if quantiles else {}
+    )
+    onnx.helper.set_model_props(g.model, {key: json.dumps(v) for key, v in described.items()})
+
+
+def _add_labels(g: Graph, probabilities: Value, classes: np.ndarray) -> None:
+    if classes.dtype.kind in "biuf":
+        labels = classes
+    else:
+        labels = classes.astype(str).astype(object)
+    likeliest = g("ArgMax", probabilities, axis=1, keepdims=0)
+    g.output("label", g("Gather", labels, likeliest), labels.dtype)
+    g.output("probabilities", probabilities, np.float64, len(labels))
+    onnx.helper.set_model_props(g.model, {"classes": json.dumps(labels.tolist())})

@@ -1,0 +1,53 @@
+"""The typed table -> a network's inputs, as `Encoder.transform` does it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tabmkit.runtime.joint_encoder import curve_segments
+from tabmkit.runtime.onnx_export.columns import Typed
+from tabmkit.runtime.onnx_export.graph import Graph, Value
+from tabmkit.tables.encoder import Curve, Encoder, Flag, Lookup
+
+
+def numeric_inputs(g: Graph, encoder: Encoder, typed: Typed) -> Value:
+    """float (rows, n_numeric)"""
+    curves = [_curves(g, encoder.curves, typed)] if encoder.curves else []
+    return g("Concat", *curves, *(_lookup(g, lookup, typed) for lookup in encoder.lookups), axis=1)
+
+
+def categorical_inputs(g: Graph, encoder: Encoder, typed: Typed) -> list[Value]:
+    """int64 (rows) each"""
+    # A negative index counts from the end in Gather too, where the entry for unseen levels is.
+    return [_flag(g, flag, typed) for flag in encoder.flags] + [
+        g("Gather", levels.codes.astype(np.int64), typed.codes[levels.column])
+        for levels in encoder.levels
+    ]
+
+
+def _curves(g: Graph, curves: Sequence[Curve], typed: Typed) -> Value:
+    raw = g.stack([typed.numbers[curve.column] for curve in curves])
+    is_missing = g("IsNaN", raw)
+    low, high = np.array([curve.knots[[0, -1]] for curve in curves]).T
+    x = g("Min", g("Max", g("Where", is_missing, low, raw), low), high)
+    starts = np.cumsum([0, *(len(curve.knots) for curve in curves[:-1])])
+    knot = g("Add", g.search([curve.knots[1:] for curve in curves], x), starts)
+    knots, values, slopes = (g("Gather", table, knot) for table in curve_segments(curves))
+    curved = g("Add", g("Mul", slopes, g("Sub", x, knots)), values)
+    if_missing = np.array([curve.if_missing for curve in curves], np.float64)
+    return g.cast(g("Where", is_missing, if_missing, curved), np.float32)
+
+
+def _lookup(g: Graph, lookup: Lookup, typed: Typed) -> Value:
+    first, *others = (g("Add", typed.codes[column], 1) for column in lookup.columns)
+    key = g("Add", g("Mul", first, 2**32), *others) if others else first
+    n_keys = len(lookup.keys)
+    row = g.look_up(key, lookup.keys.tolist(), list(range(n_keys)), n_keys)
+    return g("Gather", lookup.values.astype(np.float32), row)
+
+
+def _flag(g: Graph, flag: Flag, typed: Typed) -> Value:
+    x = typed.numbers[flag.column]
+    below, above, missing = map(int, flag.codes)
+    present = g("Where", g("Greater", x, float(flag.threshold)), above, below)
+    return g("Where", g("IsNaN", x), missing, present)
