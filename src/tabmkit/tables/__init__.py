@@ -1,7 +1,7 @@
 """Files and frames -> typed columns -> arrays; targets; splits. Importing it loads only NumPy."""
 
 from tabmkit.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn
-from tabmkit.tables.files import read_table
+from tabmkit.tables.files import check_destination, read_batches, read_table, write_batches
 from tabmkit.tables.frames import count_rows
 from tabmkit.tables.leaks import warn_of_leaks
 from tabmkit.tables.names import find_column
@@ -19,6 +19,7 @@ __all__ = [
     "Schema",
     "Target",
     "TypedTable",
+    "check_destination",
     "count_rows",
     "find_column",
     "fold_splits",
@@ -26,6 +27,8 @@ __all__ = [
     "infer_schema",
     "infer_target",
     "infer_task",
+    "read_batches",
     "read_table",
     "warn_of_leaks",
+    "write_batches",
 ]

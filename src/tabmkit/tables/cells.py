@@ -97,12 +97,13 @@ class Text:
 
     def plain_numbers(self) -> Numbers | None:
         """The cells as floats, if all of them are spelt as a program would."""
-        try:
-            # A failing cast is slow, so a few cells are tried first.
-            self.array[:64].cast("float64")
-            return _arrow_numbers(self.array.cast("float64"))
-        except ValueError:
-            return None
+        floats = cast_or_none(self.array, "float64")
+        return None if floats is None else _arrow_numbers(floats)
+
+    def plain_moments(self) -> Moments | None:
+        """The cells as dates, if all of them are in ISO form without a zone."""
+        stamps = cast_or_none(self.array, "timestamp[us]")
+        return None if stamps is None else Moments(_arrow_ticks(stamps, "M"))
 
     def take(self, rows: np.ndarray) -> "Text":
         return Text(self.array.take(rows))
@@ -181,17 +182,20 @@ def from_arrow(name: str, array: Any) -> Cells:
     if pa.types.is_date(kind):
         return from_arrow(name, array.cast(pa.timestamp("ms")))
     if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
-        ticks = _arrow_numbers(array.view(pa.int64()))
-        dtype = f"{'M' if pa.types.is_timestamp(kind) else 'm'}8[{kind.unit}]"
-        values = ticks.values.astype(dtype)
-        if ticks.is_missing is not None:
-            values[ticks.is_missing] = "NaT"
-        return from_numpy(name, values)
+        return from_numpy(name, _arrow_ticks(array, "M" if pa.types.is_timestamp(kind) else "m"))
     return from_values(name, array.to_pylist())
 
 
 def is_arrow_text(kind: Any) -> bool:
     return str(kind) in ("string", "large_string", "string_view")
+
+
+def cast_or_none(texts: Any, kind: str) -> Any:
+    try:
+        texts[:64].cast(kind)  # A failing cast is slow, so a few cells are tried first.
+        return texts.cast(kind)
+    except ValueError:
+        return None
 
 
 def _decoded(array: Any) -> Any:
@@ -228,6 +232,14 @@ def _arrow_numbers(array: Any) -> Numbers:
     if dtype.kind == "f":
         return Numbers(np.where(is_missing, np.nan, values))
     return Numbers(values, is_missing)
+
+
+def _arrow_ticks(array: Any, numpy_kind: str) -> np.ndarray:
+    ticks = _arrow_numbers(array.view("int64"))
+    values = ticks.values.astype(f"{numpy_kind}8[{array.type.unit}]")
+    if ticks.is_missing is not None:
+        values[ticks.is_missing] = "NaT"
+    return values
 
 
 def _complex_error(name: str) -> ValueError:

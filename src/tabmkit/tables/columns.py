@@ -4,8 +4,12 @@ Each kind reads one cell (`read_cell`) and a whole column (`read`), with equal r
 """
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
+from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
@@ -36,6 +40,17 @@ DECIMAL_REMEDY = (
 ORDER_REMEDY = "Pass --day-first or --month-first, or use read_table(day_first=True or False)."
 
 
+class CellError(ValueError):
+    """Made of what was found, the row's index, and what is wrong with it."""
+
+    def __str__(self) -> str:
+        finding, row, problem = self.args
+        return f"{finding} in data row {row + 1}, {problem}"
+
+    def renumbered(self, row: int) -> "CellError":
+        return CellError(self.args[0], row, self.args[2])
+
+
 @dataclass(frozen=True, kw_only=True)
 class Column:
     """A column that the model does not use, and the base of those that it does."""
@@ -49,10 +64,10 @@ class Column:
     missing_share: float = 0.0  # in training
 
     def refusal(self, error: Unreadable, cells: Cells) -> ValueError:
-        row = cells.distinct.first_row(error.value) + 1
-        return ValueError(
-            f"Column {self.name!r} holds {shown(error.value)} in data row {row}, which "
-            f"{error.problem}. {self._remedy(error)}"
+        return CellError(
+            f"Column {self.name!r} holds {shown(error.value)}",
+            cells.distinct.first_row(error.value),
+            f"which {error.problem}. {self._remedy(error)}",
         )
 
     def _remedy(self, error: Unreadable) -> str:
@@ -142,6 +157,8 @@ class DateColumn(Column):
         day_first = self.day_first
         if spelling.day_first is not None and (spelling.is_firm or day_first is None):
             day_first = spelling.day_first
+        if isinstance(cells, Text) and (plain := cells.plain_moments()):
+            return plain.values.view(np.int64)
         if isinstance(cells, Moments):
             if spelling.day_first not in (None, day_first):
                 raise ValueError(
@@ -181,13 +198,21 @@ class CategoryColumn(Column):
     @cached_property
     def code_of_number(self) -> dict[float, int]:
         """Levels such as "007", "5%" and "yes", which another reader may have made numbers."""
+        return self._codes_by(read_number, (".", ","))
+
+    @cached_property
+    def code_of_moment(self) -> dict[float, int]:
+        """Levels that another reader may have made dates."""
+        return self._codes_by(read_date, (True, False))
+
+    def _codes_by(
+        self, read: Callable[[str, Any], float], ways: tuple[Any, ...]
+    ) -> dict[float, int]:
         found: dict[float, int] = {}
-        for code, level in enumerate(self.levels):
-            try:
-                number = read_number(level, None)
-            except Unreadable:
-                continue
-            found[number] = UNSEEN if number in found else code
+        for (code, level), way in product(enumerate(self.levels), ways):
+            with suppress(Unreadable):
+                value = read(level, way)
+                found[value] = code if found.get(value, code) == code else UNSEEN
         return found
 
     def read_cell(self, value: Any) -> int:
@@ -207,6 +232,8 @@ class CategoryColumn(Column):
                 return self.code_of_number.get(read_number(text, None), UNSEEN)
         elif isinstance(value, int | float | np.number | np.bool_):
             return self.code_of_number.get(value, UNSEEN)  # type: ignore[arg-type]
+        elif isinstance(value, date | np.datetime64):
+            return self.code_of_moment.get(read_date(value, None), UNSEEN)
         return UNSEEN
 
 
@@ -228,5 +255,7 @@ def _nanoseconds(cells: Cells) -> Any:
     """What microseconds leave over."""
     if isinstance(cells, Moments):
         return cells.values.view(np.int64) % 1000 if cells.values.dtype == "M8[ns]" else 0
+    if isinstance(cells, Text):
+        return 0
     distinct = cells.distinct
     return np.array([getattr(value, "nanosecond", 0) for value in distinct.values])[distinct.index]

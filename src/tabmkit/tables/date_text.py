@@ -81,6 +81,17 @@ def order_evidence(texts: Iterable[str]) -> set[bool]:
     return orders
 
 
+def has_zone(text: str) -> bool:
+    fields = _fields(fold(text))
+    return bool(fields["zone"] or fields["offset"]) if fields else text.endswith("Z")
+
+
+def is_dotted(text: str) -> bool:
+    """Like 03.04.2025, which is read day first unless something says otherwise."""
+    fields = _fields(fold(text)) or {}
+    return "first" in fields and "." in fields["mark"]
+
+
 def _read_text(value: str, day_first: bool | None) -> int:
     if _ISO.fullmatch(value):
         try:

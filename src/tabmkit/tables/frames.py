@@ -10,7 +10,7 @@ import numpy as np
 
 from tabmkit.tables.cells import Cells, from_arrow, from_numpy, from_pandas, from_values
 from tabmkit.tables.limits import check_width
-from tabmkit.tables.spelling import SPELLING_KEY, Spelling, load_spellings
+from tabmkit.tables.spelling import ROWS_BEFORE_KEY, SPELLING_KEY, Spelling, load_spellings
 
 _STRIP_COLUMNS = 16
 _STRIP_ROWS = 2048
@@ -23,6 +23,7 @@ class Frame:
     cells: Callable[[int], Cells]
     has_names: bool = True
     spellings: dict[str, Spelling] = field(default_factory=dict)
+    rows_before: int = 0  # in the file, if this is one of its batches
     matrix: np.ndarray | None = None  # the table itself, if it is one array of numbers
 
     def spelling(self, position: int) -> Spelling:
@@ -106,12 +107,13 @@ def _from_arrow(X: Any) -> Frame:
 
     is_arrow = isinstance(X, pa.Table | pa.RecordBatch)
     table = X if is_arrow else pa.RecordBatchReader.from_stream(X).read_all()
-    names = _named(table.schema.names)
+    names, metadata = _named(table.schema.names), table.schema.metadata or {}
     return Frame(
         names,
         table.num_rows,
         lambda position: from_arrow(names[position], table.column(position)),
-        spellings=load_spellings((table.schema.metadata or {}).get(SPELLING_KEY.encode())),
+        spellings=load_spellings(metadata.get(SPELLING_KEY.encode())),
+        rows_before=int(metadata.get(ROWS_BEFORE_KEY.encode(), 0)),
     )
 
 

@@ -16,6 +16,7 @@ from tabmkit.tables.names import listing
 from tabmkit.tables.number_text import YES_NO, decimal_evidence, read_number
 from tabmkit.tables.spelling import (
     MISSING_LEVEL,
+    UNNAMED,
     Ambiguous,
     Spelling,
     Unreadable,
@@ -34,6 +35,8 @@ def infer_column(name: str, cells: Cells, spelling: Spelling, *, as_category: bo
     if as_category:
         return _category(name, cells.distinct, "named in categorical_features", keep=True)
     if isinstance(cells, Numbers):
+        if name == f"{UNNAMED}0" and _are_row_numbers(cells.values):
+            return Column(name=name, reason="the row numbers of a saved frame")
         return _number(NumberColumn(name=name, reason="numbers"), cells, spelling)
     if isinstance(cells, Moments):
         return _date(DateColumn(name=name, reason="dates"), cells, spelling)
@@ -41,6 +44,8 @@ def infer_column(name: str, cells: Cells, spelling: Spelling, *, as_category: bo
         plain = cells.plain_numbers()
         if plain and np.any(np.modf(plain.values)[0] > 0):
             return _number(NumberColumn(name=name, reason="numbers as text"), plain, spelling)
+    if isinstance(cells, Text) and cells.plain_moments():
+        return _date(DateColumn(name=name, reason="dates as text"), cells, spelling)
     distinct = cells.distinct
     if distinct.is_categorical:
         return _category(name, distinct, "a categorical type")
@@ -142,6 +147,10 @@ def looks_like_codes(cells: Distinct) -> bool:
     if len(digits) < len(texts) or len(digits) < sum(map(bool, map(level_of, cells.values))):
         return False
     return np.median([len(text) for text in digits]) >= 5 and len(digits) <= len(cells.index) / 2
+
+
+def _are_row_numbers(values: np.ndarray) -> bool:
+    return values.dtype.kind == "i" and len(np.unique(values)) == len(values)
 
 
 def _is_number(value: Any, decimal: str | None) -> bool:

@@ -3,6 +3,7 @@
 MAX_COLUMNS = 100_000
 MAX_CLASSES = 10_000
 MAX_CELL_LENGTH = 1_000_000
+MAX_LINE_LENGTH = 50_000_000
 
 
 def check_width(n_columns: int) -> None:

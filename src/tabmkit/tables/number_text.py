@@ -18,8 +18,8 @@ YES_NO = {"yes": 1, "no": 0}
 
 _WORDS: dict[str, Number] = {
     **TRUTH,
-    **{word: math.inf for word in ("inf", "+inf", "infinity", "+infinity", "∞")},
-    **{word: -math.inf for word in ("-inf", "-infinity", "-∞")},
+    **dict.fromkeys(("inf", "+inf", "infinity", "+infinity", "∞"), math.inf),
+    **dict.fromkeys(("-inf", "-infinity", "-∞"), -math.inf),
 }
 _CURRENCY = r"(?:(?:us|[acr]|au|ca|nz|hk)?\$|[¢-¥\u20a0-\u20bf]|usd|eur|gbp|chf|jpy|inr|zł|kr\.?)"
 _DRESSED = re.compile(
@@ -119,9 +119,9 @@ def _read_text(value: str, decimal: str | None) -> Number:
         if text in YES_NO:
             return YES_NO[text]
         raise Unreadable(value, "is not a number")
-    if decimal in (None, "?") and None not in (point, comma) and point != comma:
-        if decimal == "?" or "," in text:
-            raise Ambiguous(value, f"may mean {point} or {comma}")
+    is_open = decimal == "?" or (decimal is None and "," in text)
+    if is_open and None not in (point, comma) and point != comma:
+        raise Ambiguous(value, f"may mean {point} or {comma}")
     number = comma if decimal == "," else point
     if number is None:
         found, expected = ("point", "comma") if decimal == "," else ("comma", "point")

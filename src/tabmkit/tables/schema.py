@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from tabmkit.tables.cells import Cells, Numbers
-from tabmkit.tables.columns import HUGE, KINDS, CategoryColumn, Column, DateColumn, NumberColumn
+from tabmkit.tables.columns import (
+    HUGE,
+    KINDS,
+    CategoryColumn,
+    CellError,
+    Column,
+    DateColumn,
+    NumberColumn,
+)
 from tabmkit.tables.frames import Frame, as_frame, copy_by_blocks, is_pandas
 from tabmkit.tables.inference import infer_column
 from tabmkit.tables.limits import MAX_CELL_LENGTH
@@ -50,7 +58,10 @@ class Schema:
         if table is not None:
             return table
         frame = as_frame(X)
-        table = self._read_frame(frame, self._positions(frame), frame.cells, warn=warn)
+        try:
+            table = self._read_frame(frame, self._positions(frame), frame.cells, warn=warn)
+        except CellError as error:
+            raise error.renumbered(frame.rows_before + error.args[1]) from None
         if warn and len(table) >= _ROWS_TO_JUDGE:
             self._warn_of_drift(table)
         return table
@@ -200,8 +211,15 @@ def infer_schema(
 ) -> tuple[Schema, TypedTable]:
     """Decide what each column is from `rows` alone, and return those rows typed."""
     frame = as_frame(X)
-    if rows is not None and not np.array_equal(rows, np.arange(frame.n_rows)):
-        frame = _only(frame, np.asarray(rows))
+    if rows is None or np.array_equal(rows, np.arange(frame.n_rows)):
+        return _infer(frame, categorical_features)
+    try:
+        return _infer(_only(frame, np.asarray(rows)), categorical_features)
+    except CellError as error:
+        raise error.renumbered(int(rows[error.args[1]])) from None
+
+
+def _infer(frame: Frame, categorical_features: Any) -> tuple[Schema, TypedTable]:
     _check_not_empty(frame)
     check_unique(frame.names)
     declared = _declared_positions(categorical_features, frame.names)

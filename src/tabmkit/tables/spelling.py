@@ -26,6 +26,10 @@ GAP_WORDS = MISSING_WORDS | frozenset(
 MISSING_LEVEL = ""
 # Where a frame (`attrs`) or an Arrow table (schema metadata) carries its columns' `Spelling`.
 SPELLING_KEY = "tabmkit.spelling"
+# Where a batch carries the number of data rows before it, for messages.
+ROWS_BEFORE_KEY = "tabmkit.rows_before"
+# How a column without a name begins, as in pandas.
+UNNAMED = "Unnamed: "
 
 _DECIMAL = re.compile(r"-?\d+\.\d*0")
 

@@ -107,7 +107,10 @@ def infer_task(y: Any) -> str:
     is_few = 2 <= len(values) <= _MOST_NUMBERED_CLASSES
     # Ten different prices in ten rows are not ten classes.
     repeats = len(values) == 2 or len(values) <= len(numbers) / 2
-    return "classification" if is_few and repeats and not np.any(values % 1) else "regression"
+    # Classes are numbered from 0 or 1; a run such as 3, 4, ... 9 is a scale.
+    is_scale = len(values) >= 5 and values[0] > 1 and np.ptp(values) == len(values) - 1
+    is_classes = is_few and repeats and not is_scale and not np.any(values % 1)
+    return "classification" if is_classes else "regression"
 
 
 def infer_target(y: Any, task: str, *, rows: np.ndarray | None = None) -> tuple[Target, np.ndarray]:

@@ -1,9 +1,6 @@
 """Tables in files: reading them whole or in batches, and writing them."""
 
-from typing import Any
+from tabmkit.tables.files.reading import read_batches, read_table
+from tabmkit.tables.files.writing import check_destination, write_batches
 
-
-def read_table(source: Any) -> Any:
-    import pandas as pd
-
-    return pd.read_parquet(source) if str(source).endswith(".parquet") else pd.read_csv(source)
+__all__ = ["check_destination", "read_batches", "read_table", "write_batches"]

@@ -1,0 +1,148 @@
+"""Read a table from a file: whole, as a pandas frame, or in batches of Arrow tables."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, TYPE_CHECKING, Any
+
+from tabmkit.tables.files.sources import Source, open_source
+from tabmkit.tables.spelling import ROWS_BEFORE_KEY, SPELLING_KEY, UNNAMED, Spelling, dump_spellings
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+# Formats whose cells have no types of their own, or only some.
+_UNTYPED = ("csv", "tsv", "xlsx")
+
+
+def read_table(
+    source: str | os.PathLike[str] | IO[Any],
+    *,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    day_first: bool | None = None,
+) -> "pd.DataFrame":
+    """Read CSV, TSV, Parquet, Feather, JSON Lines, Excel or ARFF, compressed or not.
+
+    Text becomes numbers, booleans and dates where every cell of a column has one reading. Other
+    columns, such as "007" or a lone 03/04/2025, stay text, and a model reads them as in training.
+
+    Parameters
+    ----------
+    source : a path, an open file, or "-" for standard input.
+    encoding : of a text file, such as "cp1252". The default is UTF-8.
+    decimal : the decimal mark, "." or ",", for a file whose numbers leave it open.
+    day_first : whether 03/04/2025 is 3 April, for a file whose dates leave it open.
+    """
+    import pyarrow as pa
+
+    from tabmkit.tables.files.conversion import converted
+    from tabmkit.tables.files.survey import survey
+
+    _check_options(decimal, day_first)
+    with _opened(source, encoding) as (file, delimiter, batches):
+        table = pa.concat_tables(batches)
+    spellings = survey(table, delimiter, decimal, day_first)
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    del table
+    for name, column in list(columns.items()):
+        if name.startswith(UNNAMED) and column.null_count == len(column):
+            del columns[name]
+        elif file.format in _UNTYPED and pa.types.is_large_string(column.type):
+            columns[name] = converted(column, spellings.get(name, Spelling()))
+    frame = _to_pandas(columns)
+    if spellings:
+        frame.attrs[SPELLING_KEY] = dump_spellings(spellings)
+    return frame
+
+
+def read_batches(
+    source: str | os.PathLike[str] | IO[Any],
+    *,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    day_first: bool | None = None,
+) -> Iterator["pa.Table"]:
+    """Read a file for prediction, a few megabytes at a time, without importing pandas.
+
+    Yields at least one Arrow table (without rows, if the file has none), all with the same
+    columns. Text stays text, for `Schema.read` to read as in training; each batch's metadata
+    tells it the file's decimal mark and day order. `batch.select([name])` keeps that metadata,
+    so pass a target to `Target.read` in that form. The options are those of `read_table`.
+    """
+    from tabmkit.tables.files.survey import survey
+
+    _check_options(decimal, day_first)
+    with _opened(source, encoding) as (_, delimiter, batches):
+        spellings, n_rows = "", 0
+        for batch in batches:
+            if batch.num_rows:
+                spellings = spellings or dump_spellings(
+                    survey(batch, delimiter, decimal, day_first)
+                )
+                metadata = {SPELLING_KEY: spellings, ROWS_BEFORE_KEY: str(n_rows)}
+                yield batch.replace_schema_metadata(metadata)
+                n_rows += batch.num_rows
+        if not n_rows:
+            yield batch
+
+
+def _check_options(decimal: str | None, day_first: bool | None) -> None:
+    if decimal not in (None, ".", ","):
+        raise ValueError(f'The decimal mark must be "." or ",", not {decimal!r}.')
+    if day_first is not None and not isinstance(day_first, bool):
+        raise ValueError(f"day_first must be True, False or None, not {day_first!r}.")
+
+
+@contextmanager
+def _opened(source: Any, encoding: str | None) -> Iterator[tuple[Source, str, Iterator[Any]]]:
+    """The file, its delimiter if it has one, and its batches."""
+    with open_source(source, encoding) as file:
+        try:
+            delimiter = ""
+            if file.format in ("csv", "tsv"):
+                from tabmkit.tables.files.delimited import find_delimiter
+
+                delimiter = find_delimiter(file)
+            yield file, delimiter, _batches(file, delimiter)
+        except UnicodeError:
+            raise ValueError(
+                f"{file.label} is not {encoding or 'UTF-8'} text. Name its encoding with "
+                "--encoding or read_table(encoding=...): Windows writes cp1252 or utf-16."
+            ) from None
+
+
+def _batches(file: Source, delimiter: str) -> Iterator[Any]:
+    # Each format's reader is imported on use, so that none pays for another's library.
+    if delimiter:
+        from tabmkit.tables.files.delimited import read_delimited
+
+        return read_delimited(file, delimiter)
+    if file.format == "xlsx":
+        from tabmkit.tables.files.workbook import read_workbook as read
+    elif file.format == "arff":
+        from tabmkit.tables.files.arff import read_arff as read
+    elif file.format in ("json", "jsonl"):
+        from tabmkit.tables.files.json_lines import read_json as read
+    else:
+        from tabmkit.tables.files.columnar import read_columnar as read
+    return read(file)
+
+
+def _to_pandas(columns: dict[str, Any]) -> "pd.DataFrame":
+    import pandas as pd
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    def series(column: Any) -> Any:
+        if column.null_count and pa.types.is_boolean(column.type):
+            return column.to_pandas(types_mapper=lambda _: pd.BooleanDtype())
+        if column.null_count and pa.types.is_integer(column.type):
+            ends = pc.min_max(column).as_py().values()
+            if any(abs(end or 0) > 2**53 for end in ends):  # NaN would force them into floats
+                name = "UInt64" if column.type == pa.uint64() else "Int64"
+                return column.to_pandas(types_mapper=lambda _: pd.api.types.pandas_dtype(name))
+        return column.to_pandas(date_as_object=False)
+
+    return pd.DataFrame({name: series(columns.pop(name)) for name in list(columns)})
