@@ -1,0 +1,90 @@
+"""Piecewise-linear embeddings, in the version that the TabM paper uses."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tabmkit.nn.embeddings import NumericEmbedding
+from tabmkit.nn.initialisation import uniform
+
+NARROWEST_BIN = 2e-4  # of a feature's range, for value-aware edges
+
+
+class PiecewiseLinearEmbedding(NumericEmbedding):
+    """weight * x + bias + fill(x) @ steps, where fill says how much of each bin lies below x.
+
+    `edges` holds each feature's increasing bin edges, at least two. The outer bins extrapolate.
+    """
+
+    undecayed = ("weight",)
+    edges: Tensor  # (n_features, most bins + 1); shorter lists go on in steps of one
+    n_bins: Tensor  # (n_features)
+
+    def __init__(self, edges: Sequence[Tensor], d_embedding: int = 16) -> None:
+        super().__init__(len(edges), d_embedding)
+        for feature, own in enumerate(edges):
+            if len(own) < 2 or not (own.isfinite().all() and (own.diff() > 0).all()):
+                raise ValueError(
+                    f"Feature {feature} needs at least two finite, strictly increasing edges."
+                )
+        most = max(map(len, edges))
+        padded = [torch.cat([own, own[-1] + 1 + torch.arange(most - len(own))]) for own in edges]
+        self.register_buffer("edges", torch.stack(padded).to(torch.get_default_dtype()))
+        self.register_buffer("n_bins", torch.tensor([len(own) - 1 for own in edges]))
+        self.weight = uniform(len(edges), d_embedding, fan_in=d_embedding)
+        self.bias = uniform(len(edges), d_embedding, fan_in=d_embedding)
+        self.steps = nn.Parameter(torch.zeros(len(edges), most - 1, d_embedding))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x[..., None]
+        position = torch.arange(self.steps.shape[1], device=x.device)
+        last = self.n_bins[:, None] - 1
+        fill = (x - self.edges[:, :-1]) / torch.where(position > last, 1, self.edges.diff())
+        fill = torch.where(position == 0, fill, fill.clamp(min=0))
+        fill = torch.where(position == last, fill, fill.clamp(max=1)) * (position <= last)
+        linear = torch.addcmul(self.bias, self.weight, x)
+        return linear + torch.einsum("...mt,mte->...me", fill, self.steps)
+
+
+def quantile_edges(x: Tensor, n_bins: int = 48, *, value_aware: bool = False) -> list[Tensor]:
+    """Edges of at most `n_bins` bins for each column of x (rows, n_features).
+
+    Quantiles of the rows lose rare values, as in a column that is mostly zero. `value_aware`
+    makes every distinct value an edge where they fit, and otherwise spends half of the bins
+    on quantiles of the distinct values.
+    """
+    if n_bins < 1:
+        raise ValueError(f"n_bins must be at least 1, not {n_bins}.")
+    columns = x.detach().cpu().numpy().T
+    return [torch.from_numpy(_edges(np.sort(column), n_bins, value_aware)) for column in columns]
+
+
+def _edges(ordered: np.ndarray, n_bins: int, value_aware: bool) -> np.ndarray:
+    distinct = ordered[np.append(True, ordered[1:] > ordered[:-1])]
+    if len(distinct) == 1:
+        return np.append(distinct, distinct + 1 + abs(distinct))
+    if not value_aware:
+        return np.unique(_quantiles(ordered, n_bins))
+    edges = distinct
+    if len(distinct) > n_bins + 1:
+        half = n_bins // 2
+        edges = np.union1d(_spread_over(ordered, half), _spread_over(distinct, n_bins - half))
+    # A sliver of a bin would turn rounding errors in x into jumps of the embedding.
+    least = NARROWEST_BIN * (edges[-1] - edges[0])
+    kept = [edges[0]]
+    for edge in edges[1:-1]:
+        if min(edge - kept[-1], edges[-1] - edge) >= least:
+            kept.append(edge)
+    return np.array([*kept, edges[-1]])
+
+
+def _spread_over(values: np.ndarray, n_bins: int) -> np.ndarray:
+    return values[np.linspace(0, len(values) - 1, n_bins + 1).round().astype(int)]
+
+
+def _quantiles(ordered: np.ndarray, n_bins: int) -> np.ndarray:
+    position = np.linspace(0, len(ordered) - 1, n_bins + 1)
+    below, above = ordered[np.floor(position).astype(int)], ordered[np.ceil(position).astype(int)]
+    return (below + (above - below) * (position % 1)).astype(ordered.dtype)
