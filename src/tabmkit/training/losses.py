@@ -1,0 +1,116 @@
+"""Losses of one member on one row. Training minimises their mean over rows and members."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+# (outputs (n, d_out), target) -> (n) losses. The target is class indices (n), or (n, targets).
+LossFunction = Callable[[Tensor, Tensor], Tensor]
+# (outputs (k, d_out, batch), target) -> losses (k, batch) and their gradient (k, d_out, batch).
+# The target is (k or 1, 1 or targets, batch).
+Derivative = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True)
+class Loss:
+    function: LossFunction
+    closed_form: Derivative | None = None  # spares the tuned steps a call to autograd
+    quantiles: tuple[float, ...] = ()
+
+    def per_member(self, outputs: Tensor, target: Tensor) -> Tensor:
+        """Losses (k, batch) of outputs (k, batch, d_out) for a target (k or 1, batch, ...)."""
+        k, batch, _ = outputs.shape
+        target = target.expand(k, *target.shape[1:])
+        losses = self.function(outputs.flatten(0, 1), target.flatten(0, 1))
+        if losses.ndim == 0 or len(losses) != k * batch:
+            raise ValueError(
+                "A callable loss must return one value per row, so that rows can be weighted. "
+                "With torch's losses, pass reduction='none'."
+            )
+        return losses.reshape(k, batch, -1).mean(-1)
+
+    def derivative(self, outputs: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        """As `Derivative`, but for a target shaped as in `per_member`."""
+        if self.closed_form is not None:
+            return self.closed_form(outputs, target[:, None] if target.ndim == 2 else target.mT)
+        with torch.enable_grad():
+            outputs = outputs.detach().requires_grad_()
+            losses = self.per_member(outputs.mT, target)
+            return losses.detach(), torch.autograd.grad(losses.sum(), outputs)[0]
+
+
+def _cross_entropy(outputs: Tensor, target: Tensor) -> Tensor:
+    return functional.cross_entropy(outputs, target, reduction="none")
+
+
+def _cross_entropy_derivative(outputs: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    target = target.expand(len(outputs), -1, -1)
+    log_probabilities = outputs.log_softmax(1)
+    losses = log_probabilities.gather(1, target)[:, 0].neg_()
+    # Vanishing probabilities would turn into denormal numbers, which processors handle slowly.
+    gradient = log_probabilities.clamp_(min=-40).exp_()
+    return losses, gradient.scatter_add_(1, target, gradient.new_full(target.shape, -1))
+
+
+def _squared_error(outputs: Tensor, target: Tensor) -> Tensor:
+    return (outputs - target).square()
+
+
+def _squared_error_derivative(outputs: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    error = outputs - target
+    return error.square().mean(1), error.mul_(2 / outputs.shape[1])
+
+
+def _brier(outputs: Tensor, target: Tensor) -> Tensor:
+    truth = target[:, None] == torch.arange(outputs.shape[1], device=outputs.device)
+    return (outputs.softmax(1) - truth.to(outputs.dtype)).square().sum(1)
+
+
+def _quantile_loss(name: str) -> Loss:
+    try:
+        quantiles = tuple(float(level) for level in name.partition(":")[2].split(","))
+    except ValueError:
+        quantiles = ()
+    if not quantiles or not all(0 < q < 1 for q in quantiles):
+        raise ValueError(
+            f"loss={name!r} needs levels between 0 and 1, as in 'quantile:0.9' or "
+            "'quantile:0.1,0.5,0.9'."
+        )
+    if list(quantiles) != sorted(set(quantiles)):
+        raise ValueError(f"The levels of loss={name!r} must increase from left to right.")
+
+    def pinball(outputs: Tensor, target: Tensor) -> Tensor:
+        errors = (target - outputs).unbind(1)
+        pairs = zip(quantiles, errors, strict=True)
+        return torch.stack([torch.maximum(q * error, (q - 1) * error) for q, error in pairs], 1)
+
+    return Loss(pinball, quantiles=quantiles)
+
+
+LOSSES = {
+    "classification": {
+        "log_loss": Loss(_cross_entropy, _cross_entropy_derivative),
+        "brier": Loss(_brier),
+    },
+    "regression": {
+        "mse": Loss(_squared_error, _squared_error_derivative),
+        "mae": Loss(lambda outputs, target: (outputs - target).abs()),
+        "huber": Loss(
+            lambda outputs, target: functional.huber_loss(outputs, target, reduction="none")
+        ),
+    },
+}
+
+
+def get_loss(loss: str | LossFunction, task: str) -> Loss:
+    if callable(loss):
+        return Loss(loss)
+    if task == "regression" and loss.startswith("quantile"):
+        return _quantile_loss(loss)
+    if loss not in LOSSES[task]:
+        known = [*LOSSES[task], *(["quantile:LEVEL"] if task == "regression" else [])]
+        raise ValueError(f"Unknown {task} loss {loss!r}. Use a callable or: {', '.join(known)}.")
+    return LOSSES[task][loss]

@@ -1,0 +1,57 @@
+"""Muon: momentum whose singular values are all pushed towards one (Jordan et al., 2024)."""
+
+from itertools import groupby
+
+import torch
+from torch import Tensor
+
+MOMENTUM = 0.95
+# Each round maps a singular value v to a v + b v^3 + c v^5.
+ROUNDS = [(3.4445, -4.7750, 2.0315)] * 5
+
+
+def orthogonalise(x: Tensor) -> Tensor:
+    """Newton-Schulz iteration on a stack of matrices (n, rows, columns)."""
+    if x.shape[1] > x.shape[2]:
+        return orthogonalise(x.mT).mT
+    x = x / torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True).clamp_(min=1e-12)
+    for a, b, c in ROUNDS:
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
+class Muon:
+    """Updates the matrices that lie one after another in `values`."""
+
+    def __init__(
+        self,
+        values: Tensor,
+        gradients: Tensor,
+        shapes: list[tuple[int, ...]],
+        weight_decay: float,
+        dtype: torch.dtype,
+    ) -> None:
+        self.values, self.gradients = values, gradients
+        self.weight_decay, self.dtype = weight_decay, dtype
+        self.momentum = torch.zeros_like(values)
+        self.direction = torch.empty_like(values)
+        # Neighbours of one shape are orthogonalised as a single stack.
+        self.stacks = []
+        start = 0
+        for shape, run in groupby(shapes):
+            size = torch.Size(shape).numel() * len(list(run))
+            if size:
+                self.stacks.append(self.direction[start : start + size].view(-1, *shape[-2:]))
+            start += size
+
+    def step(self, rate: Tensor, gradient_divisor: Tensor | None) -> None:
+        if gradient_divisor is not None:
+            self.gradients.div_(gradient_divisor)
+        self.momentum.lerp_(self.gradients, 1 - MOMENTUM)
+        torch.lerp(self.gradients, self.momentum, MOMENTUM, out=self.direction)
+        for stack in self.stacks:
+            _, d_in, d_out = stack.shape
+            torch.mul(orthogonalise(stack.to(self.dtype)), max(1, d_out / d_in) ** 0.5, out=stack)
+        self.direction.add_(self.values, alpha=self.weight_decay)
+        self.values.addcmul_(self.direction, rate, value=-1)

@@ -1,0 +1,64 @@
+"""All of a module's parameters in one flat buffer, ordered by how they are optimised."""
+
+import torch
+from torch import Tensor, nn
+
+from tabmkit.nn import TabM
+from tabmkit.nn.tabm import layer_parameters
+
+# One-hot features wider than this are tables to look rows up in, not columns to multiply.
+WIDEST_DENSE_FEATURE = 48
+
+
+def n_looked_up_features(model: TabM) -> int:
+    """How many of the last categorical features are wide enough to be treated as tables."""
+    if model.variant == "packed":
+        return 0
+    narrow = [i for i, n in enumerate(model.cardinalities, 1) if n <= WIDEST_DENSE_FEATURE]
+    return len(model.cardinalities) - max(narrow, default=0)
+
+
+def n_looked_up_columns(model: TabM) -> int:
+    return sum(model.cardinalities[len(model.cardinalities) - n_looked_up_features(model) :])
+
+
+class FlatParameters:
+    """Moves parameters and gradients into `values` and `gradients`, of which they become views.
+
+    The order is Muon's matrices, then what is decayed, then what is not. Roles decide, not
+    shapes: the adapters are matrices too, but belong to AdamW.
+    """
+
+    def __init__(self, module: nn.Module, *, muon: bool) -> None:
+        matrices = []
+        if muon and isinstance(module, TabM):
+            # The first layer comes last, so that its looked-up rows adjoin AdamW's share.
+            matrices = [layer.weight for layer in reversed(layer_parameters(module))]
+        undecayed = [
+            parameter
+            for owner in module.modules()
+            for name, parameter in owner.named_parameters(recurse=False)
+            if name == "bias" or name in getattr(owner, "undecayed", ())
+        ]
+        placed = {id(parameter) for parameter in (*matrices, *undecayed)}
+        decayed = [parameter for parameter in module.parameters() if id(parameter) not in placed]
+        parameters: list[Tensor] = [*matrices, *decayed, *undecayed]
+
+        self.values = torch.cat([parameter.detach().flatten() for parameter in parameters])
+        self.gradients = torch.zeros_like(self.values)
+        start = 0
+        for parameter in parameters:
+            span = slice(start, start + parameter.numel())
+            parameter.data = self.values[span].view_as(parameter)
+            parameter.grad = self.gradients[span].view_as(parameter)
+            start = span.stop
+
+        self.matrix_shapes = [tuple(matrix.shape) for matrix in matrices]
+        if matrices and isinstance(module, TabM):
+            *members, d_in, d_out = self.matrix_shapes[-1]
+            self.matrix_shapes[-1] = (*members, d_in - n_looked_up_columns(module), d_out)
+        n_matrix = sum(torch.Size(shape).numel() for shape in self.matrix_shapes)
+        n_undecayed = sum(parameter.numel() for parameter in undecayed)
+        self.matrices = slice(0, n_matrix)
+        self.decayed = slice(n_matrix, start - n_undecayed)
+        self.undecayed = slice(start - n_undecayed, start)

@@ -1,0 +1,21 @@
+"""What the training loop needs to know."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings:
+    optimizer: str = "adamw"  # or "muon", which leaves all but the blocks' weights to AdamW
+    learning_rate: float = 0.002
+    muon_rate_ratio: float = 10.0  # Muon's rate over AdamW's
+    weight_decay: float = 0.0003
+    gradient_clip: float = 1.0  # 0: off
+    batch_size: int = 256
+    share_batches: bool = True
+    max_epochs: int = 10_000
+    patience: int = 16  # 0: off
+    schedule: str = "constant"  # see schedules.py
+    average_steps: int = 0  # the horizon of the running average of the weights; 0: off
+    cooldown: float = 0.3
+    tolerance: float = 0.001
+    rewind: bool = True
