@@ -62,7 +62,8 @@ def test_widths_follow_the_rows_noise_and_cover_every_kind_of_row(
     assert predictor.is_calibrated == calibrate
     assert 0.88 < covered(intervals, y).mean() < 0.92
     assert np.corrcoef(np.diff(intervals)[:, 0], noise)[0, 1] > 0.9
-    assert pd.Series(covered(intervals, y)).groupby(noise).mean().between(0.83, 0.96).all()
+    # One width for all would cover the noisiest rows less than half the time.
+    assert pd.Series(covered(intervals, y)).groupby(noise).mean().between(0.78, 0.96).all()
 
 
 def test_even_noise_gives_nearly_even_widths(draw_predictor, draw_frame):

@@ -23,7 +23,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(ensemble, "CHUNK_ROWS", 37)
 
 
-@pytest.mark.parametrize("n_rows", [1, 40])
+@pytest.mark.parametrize("n_rows", [1, 130])
 def test_prediction_is_the_weighted_average_of_members(
     task, n_rows, bag, draw_predictor, draw_frame, plain_forward
 ):

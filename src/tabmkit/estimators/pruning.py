@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from tabmkit.metrics import METRICS
+from tabmkit.metrics import METRICS, pinball
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.ensemble import weighted_spread
 from tabmkit.runtime.network import Layer, Part
@@ -27,7 +27,7 @@ class PruningMixin:
         `max_members=1` gives the best single member. A calibration is discarded, and these
         rows give the new model approximate intervals or sets.
         """
-        check_is_fitted(self, "predictor_")
+        check_is_fitted(self)
         if max_members is not None and (not isinstance(max_members, Integral) or max_members < 1):
             raise ValueError(
                 f"max_members must be a positive integer or None, but it is {max_members!r}."
@@ -43,6 +43,7 @@ class PruningMixin:
             to_beat=error(predictor.member_weights @ members),
         )
         smaller = copy.copy(self)
+        vars(smaller).pop("oof_predictions_", None)  # they are those of all the members
         smaller.predictor_ = keep_members(predictor, weights).with_held_out(
             weights @ members, weighted_spread(members, weights), truth, table
         )
@@ -121,13 +122,7 @@ def _keep_in_layer(layer: Layer, kept: np.ndarray) -> Layer:
 
 def _error_function(predictor: Predictor, truth: np.ndarray) -> Callable[[np.ndarray], float]:
     if predictor.quantiles:
-        levels = np.array(predictor.quantiles)
-
-        def pinball(prediction: np.ndarray) -> float:
-            residual = truth - np.sort(prediction)
-            return float(np.mean(residual * (levels - (residual < 0))))
-
-        return pinball
+        return lambda prediction: float(pinball(truth, prediction, None, predictor.quantiles))
     task = predictor.target.task
     name = str(predictor.metadata.get("config", {}).get("metric"))
     metric = METRICS.get(name, METRICS["log_loss" if task == "classification" else "rmse"])

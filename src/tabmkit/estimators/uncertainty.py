@@ -16,7 +16,7 @@ class _UncertaintyMixin:
 
         Their average under `member_weights_` is the model's prediction.
         """
-        check_is_fitted(self, "predictor_")
+        check_is_fitted(self)
         return self.predictor_.predict_members(X)
 
     def predict_spread(self, X: Any) -> np.ndarray:
@@ -24,7 +24,7 @@ class _UncertaintyMixin:
 
         It shows where the members disagree, and is usually far smaller than the error.
         """
-        check_is_fitted(self, "predictor_")
+        check_is_fitted(self)
         return self.predictor_.predict_spread(X)
 
     def calibrate(self, X: Any, y: Any) -> Self:
@@ -33,7 +33,7 @@ class _UncertaintyMixin:
         They then cover new rows from the same source at least as often as asked, on average.
         Predictions and probabilities do not change.
         """
-        check_is_fitted(self, "predictor_")
+        check_is_fitted(self)
         self.predictor_ = self.predictor_.calibrated(X, y)
         return self
 
@@ -44,7 +44,7 @@ class ClassifierUncertaintyMixin(_UncertaintyMixin):
 
         The coverage is approximate until `calibrate` has been called.
         """
-        check_is_fitted(self, "predictor_")
+        check_is_fitted(self)
         return self.predictor_.predict_set(X, coverage)
 
 
@@ -54,5 +54,5 @@ class RegressorUncertaintyMixin(_UncertaintyMixin):
 
         The coverage is approximate until `calibrate` has been called.
         """
-        check_is_fitted(self, "predictor_")
+        check_is_fitted(self)
         return self.predictor_.predict_interval(X, coverage)

@@ -15,12 +15,12 @@ MIN_BLOCK_ROWS = 1024
 
 def map_blocks(schema: Schema, X: Any, function: Callable[[TypedTable], np.ndarray]) -> np.ndarray:
     """`function(schema.read(X))`, for a function that gives one entry per row."""
-    shape = getattr(X, "shape", ())
+    shape: tuple[int, ...] = getattr(X, "shape", ())
     n_blocks = min(math.prod(shape) // BLOCK_CELLS, shape[0] // MIN_BLOCK_ROWS) if shape else 0
     if n_blocks < 2:
         return function(schema.read(X))
     sliceable = X.tocsr() if hasattr(X, "tocsr") else getattr(X, "iloc", X)
-    result = np.empty(0)
+    result: np.ndarray = np.empty(0)
     for start, end in pairwise(np.linspace(0, shape[0], n_blocks + 1, dtype=int).tolist()):
         try:
             table = schema.read(sliceable[start:end])

@@ -11,7 +11,7 @@ from tabmkit.runtime.network import Embedding
 Embedder = Callable[[np.ndarray], np.ndarray]
 
 
-def make_embedder(embedding: Embedding, dtype: type) -> Embedder:
+def make_embedder(embedding: Embedding, dtype: type[np.floating]) -> Embedder:
     arrays = {name: np.asarray(array, dtype) for name, array in embedding.arrays.items()}
     if embedding.kind == "piecewise":
         return Piecewise(**arrays)

@@ -16,11 +16,11 @@ Summary = Callable[[np.ndarray, TypedTable], np.ndarray]
 
 CHUNK_ROWS = 1024
 CHUNK_VALUES = 2**21
-FEW_ROWS = 16
+FEW_ROWS = 128  # up to here the joint encoder is the faster one
 
 
 class Ensemble:
-    def __init__(self, parts: Sequence[Part], classifies: bool, dtype: type) -> None:
+    def __init__(self, parts: Sequence[Part], classifies: bool, dtype: type[np.floating]) -> None:
         self.parts = parts
         self.classifies = classifies
         self.kernels = [Kernel(part.network, part.encoder.cardinalities, dtype) for part in parts]

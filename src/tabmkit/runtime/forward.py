@@ -32,7 +32,7 @@ class Kernel:
     """Maps inputs to raw outputs (rows, k, outputs). It keeps no state between calls."""
 
     def __init__(
-        self, network: Network, cardinalities: Sequence[int], dtype: type = np.float32
+        self, network: Network, cardinalities: Sequence[int], dtype: type[np.floating] = np.float32
     ) -> None:
         first, k = network.blocks[0], network.k
         d_in, d_out = first.weight.shape[-2:]
@@ -113,7 +113,7 @@ def _product(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return (x.swapaxes(0, 1) @ weight).swapaxes(0, 1)
 
 
-def _plan_steps(network: Network, dtype: type) -> tuple[list[_Step], np.ndarray]:
+def _plan_steps(network: Network, dtype: type[np.floating]) -> tuple[list[_Step], np.ndarray]:
     def cast(array: np.ndarray | None) -> np.ndarray | None:
         return None if array is None else np.ascontiguousarray(array, dtype)
 

@@ -153,7 +153,7 @@ def _pack_calibration(calibration: Calibration) -> Stored:
 
 def _unpack_calibration(description: dict[str, Any], tensors: Tensors) -> Calibration:
     noise = tuple(
-        NoiseModel(**numbers, **_under(f"noise.{i}", tensors))
+        NoiseModel(**(numbers | _under(f"noise.{i}", tensors)))
         for i, numbers in enumerate(description["noise"])
     )
     return Calibration(tensors["scores"], description["guaranteed"], noise)

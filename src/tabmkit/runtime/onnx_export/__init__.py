@@ -74,10 +74,7 @@ def _add_values(g: Graph, average: Value, predictor: "Predictor") -> None:
 
 
 def _add_labels(g: Graph, probabilities: Value, classes: np.ndarray) -> None:
-    if classes.dtype.kind in "biuf":
-        labels = classes
-    else:
-        labels = classes.astype(str).astype(object)
+    labels = classes if classes.dtype.kind in "biuf" else classes.astype(str).astype(object)
     likeliest = g("ArgMax", probabilities, axis=1, keepdims=0)
     g.output("label", g("Gather", labels, likeliest), labels.dtype)
     g.output("probabilities", probabilities, np.float64, len(labels))
