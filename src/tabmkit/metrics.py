@@ -93,6 +93,18 @@ def r2(truth: np.ndarray, prediction: np.ndarray, weights: np.ndarray | None) ->
     return 1 - unexplained.mean()
 
 
+def pinball(
+    truth: np.ndarray,
+    prediction: np.ndarray,
+    weights: np.ndarray | None,
+    quantiles: tuple[float, ...],
+) -> float:
+    """For one target, with a column of `prediction` for each of the increasing `quantiles`."""
+    residual = truth - np.sort(prediction)
+    losses = residual * (np.array(quantiles) - (residual < 0))
+    return np.average(losses, axis=0, weights=weights).mean()
+
+
 METRICS = {
     metric.name: metric
     for metric in (

@@ -1,0 +1,5 @@
+"""The scikit-learn face: presets, bagging, tuning, pruning, calibration and diagnostics."""
+
+from tabmkit.estimators.tabm import TabMClassifier, TabMRegressor, load
+
+__all__ = ["TabMClassifier", "TabMRegressor", "load"]

@@ -1,0 +1,215 @@
+"""The arguments and the `fit` that classifier and regressor share."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+
+from tabmkit.estimators.assembly import Selection, assemble
+from tabmkit.estimators.bagging import train_bag
+from tabmkit.estimators.config import Config, describable
+from tabmkit.estimators.constraints import CONSTRAINTS, SETTINGS
+from tabmkit.estimators.fitted import FittedMixin
+from tabmkit.estimators.parts import Job
+from tabmkit.estimators.presets import Shape, resolve
+from tabmkit.estimators.problem import read_problem
+from tabmkit.estimators.progress import Monitor
+from tabmkit.estimators.pruning import PruningMixin
+from tabmkit.estimators.scoring import choose_metric
+from tabmkit.training.devices import choose_device, choose_dtype, running_on
+from tabmkit.training.losses import get_loss
+
+# Given the job, the resolved settings, a seed, a deadline and a monitor, trains the model's bags.
+Strategy = Callable[[Job, Config, int, float, Monitor], Selection]
+
+
+class TabMEstimator(FittedMixin, PruningMixin, BaseEstimator):
+    _task: ClassVar[str]
+    _parameter_constraints = CONSTRAINTS
+
+    def __init__(
+        self,
+        *,
+        preset: str = "default",
+        variant: str | None = None,
+        k: int | None = None,
+        n_blocks: int | None = None,
+        d_block: int | None = None,
+        dropout: float | None = None,
+        numerical_transform: str | None = None,
+        embedding: str | None = None,
+        n_bins: int | None = None,
+        d_embedding: int | None = None,
+        n_frequencies: int | None = None,
+        frequency_scale: float | None = None,
+        share_batches: bool | None = None,
+        optimizer: str | None = None,
+        learning_rate: float | None = None,
+        weight_decay: float | None = None,
+        gradient_clip: float | None = None,
+        batch_size: int | None = None,
+        max_epochs: int | None = None,
+        patience: int | None = None,
+        n_bags: int | None = None,
+        metric: str | Callable[..., float] | None = None,
+        loss: str | Callable[..., Any] | None = None,
+        categorical_features: Sequence[str | int] | None = None,
+        class_weight: dict[Any, float] | str | None = None,
+        validation_fraction: float | None = None,
+        time_limit: float | None = None,
+        device: str = "auto",
+        precision: str = "auto",
+        n_jobs: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.preset = preset
+        self.variant = variant
+        self.k = k
+        self.n_blocks = n_blocks
+        self.d_block = d_block
+        self.dropout = dropout
+        self.numerical_transform = numerical_transform
+        self.embedding = embedding
+        self.n_bins = n_bins
+        self.d_embedding = d_embedding
+        self.n_frequencies = n_frequencies
+        self.frequency_scale = frequency_scale
+        self.share_batches = share_batches
+        self.optimizer = optimizer
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.gradient_clip = gradient_clip
+        self.batch_size = batch_size
+        self.max_epochs = max_epochs
+        self.patience = patience
+        self.n_bags = n_bags
+        self.metric = metric
+        self.loss = loss
+        self.categorical_features = categorical_features
+        self.class_weight = class_weight
+        self.validation_fraction = validation_fraction
+        self.time_limit = time_limit
+        self.device = device
+        self.precision = precision
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        groups: Any = None,
+        times: Any = None,
+    ) -> Self:
+        """Trains on a frame or an array as it comes.
+
+        Without `X_val`, validation rows are split off X: whole `groups`, the latest `times`, or
+        at random. After Ctrl-C the estimator holds the best model so far, and the
+        KeyboardInterrupt goes on to the caller.
+        """
+        return self._fit(
+            self._train,
+            X,
+            y,
+            sample_weight=sample_weight,
+            X_val=X_val,
+            y_val=y_val,
+            sample_weight_val=sample_weight_val,
+            groups=groups,
+            times=times,
+        )
+
+    def _fit(self, strategy: Strategy, X: Any, y: Any, **given: Any) -> Self:
+        started = time.monotonic()
+        self._validate_params()
+        seed = self._seed()
+        job, config = self._plan(X, y, given, seed)
+        deadline = started + (self.time_limit or np.inf)
+        with (
+            running_on(job.device, self.n_jobs),
+            Monitor(job.metric, started, self.verbose) as monitor,
+        ):
+            selection = strategy(job, config, seed, deadline, monitor)
+        self.predictor_ = assemble(job, selection, monitor, self._stored_params())
+        self._keep_out_of_fold(job, selection)
+        if selection.stopped_by == "interrupt":
+            raise KeyboardInterrupt
+        return self
+
+    def _plan(self, X: Any, y: Any, given: dict[str, Any], seed: int) -> tuple[Job, Config]:
+        if self.class_weight is not None and self._task == "regression":
+            raise ValueError("class_weight is for classifiers. Use sample_weight in fit instead.")
+        device = choose_device(self.device)
+        problem = read_problem(
+            X,
+            y,
+            self._task,
+            categorical_features=self.categorical_features,
+            class_weight=self.class_weight,
+            **given,
+        )
+        config = self._resolve(problem.shape)
+        folds = problem.folds(config.n_bags, config.validation_fraction, seed)
+        loss = get_loss(config.loss, self._task)
+        held_out = [problem.held_out.take(fold.validation) for fold in folds]
+        metric = choose_metric(config.metric, loss.quantiles, problem.target, held_out)
+        dtype = choose_dtype(self.precision, device)
+        return Job(problem, folds, loss, metric, device, dtype), config
+
+    def _chosen(self) -> dict[str, Any]:
+        return {name: value for name in SETTINGS if (value := getattr(self, name)) is not None}
+
+    def _resolve(self, shape: Shape) -> Config:
+        return resolve(self.preset, shape, self._chosen())
+
+    def _train(
+        self, job: Job, config: Config, seed: int, deadline: float, monitor: Monitor
+    ) -> Selection:
+        on_epoch = partial(monitor.on_epoch, config)
+        return Selection.of(train_bag(job, config, seed, deadline=deadline, on_epoch=on_epoch))
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, np.random.RandomState):
+            return int(self.random_state.randint(2**31))
+        # Without a seed, fresh entropy: NumPy's global generator stays as it is.
+        return int(np.random.default_rng(self.random_state).integers(2**31))
+
+    def _keep_out_of_fold(self, job: Job, selection: Selection) -> None:
+        problem = job.problem
+        vars(self).pop("oof_predictions_", None)
+        if problem.validation is None and len(job.folds) > 1:
+            held = np.sort(selection.prediction) if job.loss.quantiles else selection.prediction
+            predictions = np.full((problem.n_given_rows, held.shape[1]), np.nan)
+            predictions[problem.given_rows] = held
+            is_scalar = problem.target.is_vector and held.shape[1] == 1
+            self.oof_predictions_ = predictions[:, 0] if is_scalar else predictions
+
+    def _stored_params(self) -> dict[str, Any]:
+        """The arguments as JSON. Functions and generators cannot be stored, and are left out."""
+        params = {name: getattr(self, name) for name in CONSTRAINTS}
+        if isinstance(self.class_weight, dict):
+            params["class_weight"] = [list(map(describable, p)) for p in self.class_weight.items()]
+        if self.categorical_features is not None:
+            params["categorical_features"] = list(map(describable, self.categorical_features))
+        return {
+            name: describable(value)
+            for name, value in params.items()
+            if not callable(value) and not isinstance(value, np.random.RandomState)
+        }
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        inputs = tags.input_tags
+        inputs.allow_nan = inputs.sparse = inputs.string = True
+        return tags

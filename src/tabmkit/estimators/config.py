@@ -1,0 +1,41 @@
+"""Every setting of one fit, after the preset and the user have had their say."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+from tabmkit.tables.fitting import EncoderSettings
+from tabmkit.training.settings import TrainingSettings
+
+EMBEDDINGS = ("piecewise", "periodic", "periodic-lite", "linear-relu", "cosine", "none")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(EncoderSettings, TrainingSettings):
+    """The defaults are the paper's, and frozen with its preset."""
+
+    variant: str = "tabm"
+    k: int = 32
+    n_blocks: int = 2
+    d_block: int = 512
+    dropout: float = 0.1
+    embedding: str = "piecewise"
+    n_bins: int = 48
+    value_aware_bins: bool = False
+    d_embedding: int = 16
+    n_frequencies: int = 48
+    frequency_scale: float = 0.01
+    n_bags: int = 1
+    validation_fraction: float = 0.2
+    metric: str | Callable[..., float]
+    loss: str | Callable[..., Any]
+
+    def as_json(self) -> dict[str, Any]:
+        return {field.name: describable(getattr(self, field.name)) for field in fields(self)}
+
+
+def describable(value: Any) -> Any:
+    """A setting as JSON can hold it. Functions are not stored, only named."""
+    if callable(value):
+        return f"<{getattr(value, '__name__', type(value).__name__)}>"
+    return value.tolist() if hasattr(value, "tolist") else value

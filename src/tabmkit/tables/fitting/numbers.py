@@ -1,0 +1,123 @@
+"""A numeric column's curve and flag."""
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from tabmkit.tables.columns import HUGE
+from tabmkit.tables.encoder import ABSENT, Curve, Flag
+from tabmkit.tables.fitting.settings import EncoderSettings
+
+# Where the normal quantiles are cut off, as in scikit-learn's QuantileTransformer.
+TAIL = 1e-7
+ROBUST_KNOTS = 128
+# "standard" and "none" stay linear for this many training ranges beyond either end.
+LINEAR_REACH = 100
+
+
+def fit_number(
+    values: np.ndarray, column: int, settings: EncoderSettings
+) -> tuple[Curve | None, Flag | None]:
+    """A constant column gives neither, and one with two values only a flag."""
+    ordered = np.sort(values)
+    ordered = ordered[: np.searchsorted(ordered, np.inf)]
+    has_gaps = len(ordered) < len(values)
+    if len(ordered) == 0:
+        return None, None
+    gap_flag = None
+    if has_gaps and settings.missing_flags:
+        gap_flag = Flag(column, 0.0, (ABSENT, ABSENT, 0), 1)
+    low, high = ordered[0], ordered[-1]
+    if low == high:
+        return None, gap_flag
+    n_low = np.searchsorted(ordered, low, "right")
+    if ordered[n_low] == high:
+        width = settings.binary_columns
+        codes = [0, 1]
+        if width == 1:
+            codes = [ABSENT, 0] if 2 * n_low >= len(ordered) else [0, ABSENT]
+        missing = width if gap_flag else ABSENT
+        threshold = min(low / 2 + high / 2, np.nextafter(high, low))
+        return None, Flag(column, float(threshold), (*codes, missing), width + bool(gap_flag))  # type: ignore[arg-type]
+    knots, curved = TRANSFORMS[settings.numerical_transform](_without_infinity(ordered))
+    return Curve(column, knots, curved, 0.0), gap_flag
+
+
+def _without_infinity(ordered: np.ndarray) -> np.ndarray:
+    """Infinite cells move to just beyond the finite ones, so that they flatten no scale."""
+    if -HUGE < ordered[0] and ordered[-1] < HUGE:
+        return ordered
+    finite = ordered[np.abs(ordered) < HUGE]
+    if len(finite) == 0:
+        return ordered
+    margin = finite[-1] - finite[0] or abs(finite[0]) or 1.0
+    return ordered.clip(finite[0] - margin, finite[-1] + margin)
+
+
+def _normal_quantiles(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The paper's transform. A tied value maps to the middle of its ranks, which is where the
+    paper's noise puts it too, but with no cliff on either side."""
+    levels = np.linspace(0, 1, max(min(len(ordered) // 30, 1000), 10))
+    position = levels * (len(ordered) - 1)
+    below, above = ordered[np.floor(position).astype(int)], ordered[np.ceil(position).astype(int)]
+    knots, tie = np.unique(below + (above - below) * (position % 1), return_inverse=True)
+    levels = np.bincount(tie, levels) / np.bincount(tie)
+    # The normal quantile bends sharply in the tails, so straight lines need more knots there.
+    tails = np.interp(ndtr(np.linspace(-5, 5, 51)), levels, knots)
+    dense = np.union1d(knots, tails)
+    return dense, ndtri(np.interp(dense, knots, levels).clip(TAIL, 1 - TAIL))
+
+
+def _robust(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Linear in the bulk of the values and logarithmic in the tails, with unit variance."""
+    sample = ordered[np.linspace(0, len(ordered) - 1, min(len(ordered), 4096)).round().astype(int)]
+    median = sample[len(sample) // 2]
+    distances = np.abs(sample - median)
+    scale = 3 * np.median(distances[distances > 0])
+    extremes = np.linspace(
+        np.arcsinh((sample[0] - median) / scale),
+        np.arcsinh((sample[-1] - median) / scale),
+        ROBUST_KNOTS,
+    )
+    knots = np.unique(
+        np.concatenate(
+            [
+                sample[[0, -1]],
+                (median + scale * np.sinh(extremes[1:-1])).clip(sample[0], sample[-1]),
+            ]
+        )
+    )
+    curved = np.arcsinh((knots - median) / scale)
+    return knots, curved / np.interp(sample, knots, curved).std()
+
+
+def _blend(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    knots, curved = _robust(ordered)
+    levels = np.linspace(0, 1, 65)
+    ranks, tie = np.unique(ordered[(levels * (len(ordered) - 1)).astype(int)], return_inverse=True)
+    levels = np.bincount(tie, levels) / np.bincount(tie)
+    both = np.union1d(knots, ranks)
+    return both, (
+        np.interp(both, knots, curved) + 3.46 * (np.interp(both, ranks, levels) - 0.5)
+    ) / 2
+
+
+def _identity(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    reach = LINEAR_REACH * (ordered[-1] - ordered[0])
+    knots = np.array([ordered[0] - reach, ordered[-1] + reach])
+    return knots, knots
+
+
+def _standard(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    knots, _ = _identity(ordered)
+    low, width = ordered[0], ordered[-1] - ordered[0]
+    unit = (ordered - low) / width
+    return knots, ((knots - low) / width - unit.mean()) / unit.std()
+
+
+TRANSFORMS = {
+    "quantile": _normal_quantiles,
+    "robust": _robust,
+    "blend": _blend,
+    "standard": _standard,
+    "none": _identity,
+}
