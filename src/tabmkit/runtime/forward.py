@@ -1,5 +1,6 @@
 """A network's forward pass in NumPy, arranged so that little but matrix products remains."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from tabmkit.tables.encoder import Inputs
 TILE_VALUES = 2**17
 # A product with fewer rows spends most of its time reading the weights.
 MIN_PRODUCT_ROWS = 256
+
+Buffer = np.ndarray | None  # flat memory to write into; None allocates
 
 
 class _Step(NamedTuple):
@@ -35,7 +38,7 @@ class Kernel:
         self, network: Network, cardinalities: Sequence[int], dtype: type[np.floating] = np.float32
     ) -> None:
         first, k = network.blocks[0], network.k
-        d_in, d_out = first.weight.shape[-2:]
+        d_in = first.weight.shape[-2]
         d_embedded = d_in - sum(cardinalities)
         r = np.ones((k, d_in), dtype) if first.r is None else np.asarray(first.r, dtype)
         weight = np.ascontiguousarray(first.weight, dtype)
@@ -50,33 +53,42 @@ class Kernel:
             else None
         )
         self.steps, self.head_bias = _plan_steps(network, dtype)
+        widest = max(d_embedded, *(step.floor.shape[1] for step in self.steps))
+        self.row_values = k * max(widest, self.head_bias.shape[1])
         rows_per_product = 1 if weight.ndim == 3 else k
-        self.tile_rows = max(
-            TILE_VALUES // (k * max(d_embedded, d_out)), MIN_PRODUCT_ROWS // rows_per_product, 1
-        )
+        self.tile_rows = max(TILE_VALUES // (k * widest), MIN_PRODUCT_ROWS // rows_per_product, 1)
 
     def __call__(self, inputs: Inputs) -> np.ndarray:
         numeric, codes = inputs
-        if len(numeric) <= self.tile_rows:
-            return self._tile(numeric, codes)
+        if len(numeric) == 1:
+            return self._tile(numeric, codes, None, None)
         outputs = np.empty((len(numeric), *self.head_bias.shape), self.dtype)
+        # Layers write to these two in turn. Fresh arrays would go back to the system after
+        # each tile, and faulting their pages in again takes as long as the arithmetic.
+        buffers = np.empty((2, min(len(numeric), self.tile_rows) * self.row_values), self.dtype)
         for start in range(0, len(numeric), self.tile_rows):
             rows = slice(start, start + self.tile_rows)
-            outputs[rows] = self._tile(numeric[rows], codes[rows])
+            outputs[rows] = self._tile(numeric[rows], codes[rows], *buffers)
         return outputs
 
-    def _tile(self, numeric: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        embedded = self.embed(numeric.astype(self.dtype, copy=False))
-        x = _product(embedded.reshape(len(numeric), 1, self.r.shape[1]) * self.r, self.weight)
+    def _tile(
+        self, numeric: np.ndarray, codes: np.ndarray, used: Buffer, spare: Buffer
+    ) -> np.ndarray:
+        n_rows, (k, d) = len(numeric), self.r.shape
+        embedded = self.embed(numeric.astype(self.dtype, copy=False)).reshape(n_rows, 1, d)
+        x = _product(
+            np.multiply(embedded, self.r, out=_view(spare, n_rows, k, d)), self.weight, used
+        )
         if self.one_hot:
-            self.one_hot.add_product(codes, x)
+            self.one_hot.add_product(codes, x, spare)
         for s, floor, next_r, next_weight in self.steps:
             if s is not None:
                 x *= s
             np.maximum(x, floor, out=x)
             if next_r is not None:
                 x *= next_r
-            x = _product(x, next_weight)
+            used, spare = spare, used
+            x = _product(x, next_weight, used)
         x += self.head_bias
         return x
 
@@ -93,24 +105,29 @@ class _OneHot:
         gathered_per_row = len(cardinalities) * weight[..., 0, :].size
         self.tile_rows = max(1, TILE_VALUES // gathered_per_row)
 
-    def add_product(self, codes: np.ndarray, x: np.ndarray) -> None:
+    def add_product(self, codes: np.ndarray, x: np.ndarray, spare: Buffer) -> None:
         for start in range(0, len(codes), self.tile_rows):
-            rows = slice(start, start + self.tile_rows)
-            r = self.r.take(codes[rows] + self.r_starts, axis=0).swapaxes(1, 2)
-            columns = codes[rows] + self.starts
+            own, total = codes[start : start + self.tile_rows], x[start : start + self.tile_rows]
+            r = self.r.take(own + self.r_starts, axis=0).swapaxes(1, 2)
+            columns = own + self.starts
             if self.weight.ndim == 2:
-                x[rows] += r @ self.weight.take(columns, axis=0, mode="clip")
+                total += np.matmul(r, self.weight[columns], out=_view(spare, *total.shape))
             else:
-                weight = self.weight[:, columns.clip(max=self.weight.shape[1] - 1)]
-                x[rows] += (r[:, :, None] @ weight.swapaxes(0, 1))[:, :, 0]
+                total += (r[:, :, None] @ self.weight[:, columns].swapaxes(0, 1))[:, :, 0]
 
 
-def _product(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def _product(x: np.ndarray, weight: np.ndarray, buffer: Buffer = None) -> np.ndarray:
     """(rows, k, d_in) -> (rows, k, d_out), as one product where the weight is shared."""
-    n_rows, k, d_in = x.shape
-    if weight.ndim == 2:
-        return (x.reshape(n_rows * k, d_in) @ weight).reshape(n_rows, k, weight.shape[1])
-    return (x.swapaxes(0, 1) @ weight).swapaxes(0, 1)
+    (n_rows, k, d_in), d_out = x.shape, weight.shape[-1]
+    if weight.ndim == 3:
+        out = _view(buffer, k, n_rows, d_out)
+        return np.matmul(x.swapaxes(0, 1), weight, out=out).swapaxes(0, 1)
+    out = _view(buffer, n_rows * k, d_out)
+    return np.matmul(x.reshape(n_rows * k, d_in), weight, out=out).reshape(n_rows, k, d_out)
+
+
+def _view(buffer: Buffer, *shape: int) -> np.ndarray | None:
+    return None if buffer is None else buffer[: math.prod(shape)].reshape(shape)
 
 
 def _plan_steps(network: Network, dtype: type[np.floating]) -> tuple[list[_Step], np.ndarray]:
