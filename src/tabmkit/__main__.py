@@ -1,0 +1,3 @@
+from tabmkit.cli import main
+
+main()

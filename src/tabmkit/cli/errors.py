@@ -1,0 +1,56 @@
+"""How a command ends when something goes wrong, and how it shows warnings."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+
+from tabmkit.cli.printing import tell
+
+MISTAKE = 2
+# As a shell reports SIGINT and SIGPIPE.
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        with _plain_warnings():
+            yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes standard output once more as it exits, and would complain then.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit(PIPE_CLOSED) from None
+    except KeyboardInterrupt:
+        tell("Interrupted.")
+        raise typer.Exit(INTERRUPTED) from None
+    except (ValueError, OSError, ModuleNotFoundError) as error:
+        tell(f"Error: {_message(error)}")
+        raise typer.Exit(MISTAKE) from None
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}." if error.filename else f"{error.strerror}."
+    return str(error)
+
+
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    """Each warning once, however many batches raise it, and without its place in the source."""
+    seen: set[str] = set()
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in seen:
+            seen.add(str(message))
+            tell(f"Warning: {message}")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield

@@ -1,0 +1,99 @@
+"""The files that commands read and write."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+    from tabmkit.runtime import Predictor
+
+
+@dataclass(frozen=True)
+class TableFile:
+    """A table's path, or "-", with the options for reading it."""
+
+    source: str
+    encoding: str | None
+    decimal: str | None
+    day_first: bool | None
+
+    def frame(self) -> "pd.DataFrame":
+        """For training, which decides what each column is."""
+        from tabmkit.tables import read_table
+
+        return read_table(**asdict(self))
+
+    def batches(self) -> Iterator["pa.Table"]:
+        """For a trained model, which reads cells as it did in training."""
+        from tabmkit.tables import read_batches
+
+        return read_batches(**asdict(self))
+
+    def labelled(
+        self, predictor: "Predictor", targets: Sequence[str] | None
+    ) -> tuple["pa.Table", "pa.Table"]:
+        """X and y. Unless `targets` names them, y's columns have the names of training."""
+        import pyarrow as pa
+
+        from tabmkit.tables import find_column
+
+        table = pa.concat_tables(self.batches())
+        if not table.num_rows:
+            raise ValueError("The table has a header but no rows. Give one with labelled rows.")
+        names = table.column_names
+        try:
+            truth = [find_column(name, names) for name in targets or predictor.target.names]
+        except ValueError as error:
+            if targets:
+                raise
+            raise ValueError(f"{error} If the target has another name, give --target.") from None
+        return table.select([name for name in names if name not in truth]), table.select(truth)
+
+
+def load_predictor(path: str) -> "Predictor":
+    from tabmkit.runtime import Predictor
+
+    return Predictor.load(Path(path).expanduser())
+
+
+class _OnlyChecking(Exception):
+    pass
+
+
+def check_writable(output: str, *inputs: str | None) -> None:
+    """Finds out before any work is done, and without touching a file that is already there."""
+    from tabmkit.tables.atomic import atomic_path
+
+    if any(_is_same_file(output, each) for each in inputs if each):
+        raise ValueError(f"Writing {output} would overwrite this command's input. Rename it.")
+    with suppress(_OnlyChecking), atomic_path(output):
+        raise _OnlyChecking
+
+
+def check_not_table(output: str, suffix: str) -> None:
+    """A model written over a table, as after swapping two arguments, would destroy it."""
+    from tabmkit.tables.files.sources import COMPRESSORS, FORMAT_OF_SUFFIX
+
+    if output == "-" or Path(output).suffix.lower() in FORMAT_OF_SUFFIX | COMPRESSORS:
+        raise ValueError(
+            f"This command does not write a table, so it cannot write to {output!r}. Give a file "
+            f"name that ends in {suffix}."
+        )
+
+
+def _is_same_file(output: str, source: str) -> bool:
+    def status(name: str) -> Any:
+        return os.fstat(sys.stdin.fileno()) if name == "-" else Path(name).expanduser().stat()
+
+    try:
+        is_same = os.path.samestat(status(output), status(source))
+    except OSError:
+        return False
+    return is_same and Path(output).expanduser().is_file()

@@ -1,0 +1,43 @@
+"""The arguments and options that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+Model = Annotated[str, Argument(metavar="MODEL", help="A model file, as fit writes it.")]
+Data = Annotated[
+    str,
+    Argument(
+        metavar="DATA",
+        help="A table: CSV, TSV, Parquet, Feather, JSON Lines, Excel or ARFF, compressed or not. "
+        "Give - for standard input.",
+    ),
+]
+NewModel = Annotated[
+    str, Option("--output", "-o", metavar="MODEL", help="The model file to write.")
+]
+TruthColumns = Annotated[
+    list[str] | None,
+    Option(
+        "--target",
+        metavar="COLUMN",
+        help="The column of true values, if it has another name than in training.",
+    ),
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
+
+Encoding = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The encoding of a text file that is not UTF-8, such as cp1252."),
+]
+DecimalMark = Annotated[
+    str | None,
+    Option(metavar="MARK", help='The decimal mark, "." or ",", where the numbers leave it open.'),
+]
+DayFirst = Annotated[
+    bool | None,
+    Option(
+        "--day-first/--month-first",
+        help="Whether 03/04/2025 is 3 April or March 4, where the dates leave it open.",
+    ),
+]

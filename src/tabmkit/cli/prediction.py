@@ -1,0 +1,159 @@
+"""`tabmkit predict`, which loads neither torch, scikit-learn nor pandas."""
+
+import io
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import nullcontext, redirect_stdout
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from tabmkit.cli.files import TableFile, check_writable, load_predictor
+from tabmkit.cli.options import Data, DayFirst, DecimalMark, Encoding, Model
+from tabmkit.cli.printing import printable
+from tabmkit.cli.summary import labels
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pyarrow as pa
+
+    from tabmkit.runtime import Predictor
+
+# A narrow table can have a wide result: a column for each class of each member.
+MOST_OUTPUT_CELLS = 1_000_000
+
+
+def predict(
+    model: Model,
+    data: Data,
+    output: Annotated[
+        str | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="A .csv, .tsv, .jsonl, .parquet, .feather or .xlsx file. Without it, CSV goes to "
+            "standard output.",
+        ),
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Copy a column, such as an identifier. May be repeated."),
+    ] = None,
+    interval: Annotated[
+        float | None,
+        Option(metavar="COVERAGE", help="Regression: add bounds with this coverage, such as 0.9."),
+    ] = None,
+    sets: Annotated[
+        float | None,
+        Option(metavar="COVERAGE", help="Classification: mark the classes that a row might have."),
+    ] = None,
+    spread: Annotated[
+        bool, Option("--spread", help="Add the members' standard deviation.")
+    ] = False,
+    members: Annotated[bool, Option("--members", help="Add each member's prediction.")] = False,
+    encoding: Encoding = None,
+    decimal: DecimalMark = None,
+    day_first: DayFirst = None,
+) -> None:
+    """Predict every row of a table, in order."""
+    from tabmkit.tables import check_destination, write_batches
+
+    if output not in (None, "-"):
+        check_destination(output)
+        check_writable(output, model, data)
+    predictor = load_predictor(model)
+    coverage = _coverage(predictor, interval, sets)
+    n_outputs = len(_suffixes(predictor)) * (predictor.n_members if members else 1)
+    batches = TableFile(data, encoding, decimal, day_first).batches()
+    results = (
+        _with_kept(batch, keep or [], _predictions(predictor, batch, coverage, spread, members))
+        for batch in _no_longer_than(max(32, MOST_OUTPUT_CELLS // n_outputs), batches)
+    )
+    with redirect_stdout(_Escaping(sys.stdout)) if sys.stdout.isatty() else nullcontext():
+        write_batches(results, output)
+
+
+def _coverage(predictor: "Predictor", interval: float | None, sets: float | None) -> float | None:
+    is_classifier = predictor.target.classes is not None
+    if is_classifier and interval is not None:
+        raise ValueError("--interval is for regression, but this is a classifier. Use --sets.")
+    if not is_classifier and sets is not None:
+        raise ValueError("--sets is for classification, but this is a regressor. Use --interval.")
+    return sets if is_classifier else interval
+
+
+def _predictions(
+    predictor: "Predictor", batch: "pa.Table", coverage: float | None, spread: bool, members: bool
+) -> dict[str, "np.ndarray"]:
+    suffixes, classes = _suffixes(predictor), predictor.target.classes
+    columns = {}
+
+    def add(stem: str, values: "np.ndarray", suffixes: list[str] = suffixes) -> None:
+        each = values.reshape(batch.num_rows, len(suffixes)).T
+        columns.update(zip((stem + suffix for suffix in suffixes), each, strict=True))
+
+    if classes is None:
+        add("prediction", predictor.predict(batch))
+    else:
+        probabilities = predictor.predict_proba(batch)
+        columns["prediction"] = classes[probabilities.argmax(axis=1)]
+        add("probability", probabilities)
+    if coverage is not None and classes is None:
+        bounds = predictor.predict_interval(batch, coverage)
+        for side, stem in enumerate(("lower", "upper")):
+            add(stem, bounds[..., side], [""] if predictor.quantiles else suffixes)
+    elif coverage is not None:
+        add("in_set", predictor.predict_set(batch, coverage))
+    if coverage is not None and not predictor.is_calibrated:
+        warnings.warn(
+            "The coverage is approximate. To guarantee it, run tabmkit calibrate on rows that "
+            "the model has not seen.",
+            stacklevel=1,
+        )
+    if spread:
+        add("spread", predictor.predict_spread(batch))
+    if members:
+        for index, own in enumerate(predictor.predict_members(batch).swapaxes(0, 1)):
+            add(f"member_{index + 1}", own)
+    return columns
+
+
+def _suffixes(predictor: "Predictor") -> list[str]:
+    """What tells a model's outputs apart: its classes, quantiles or targets."""
+    names = predictor.quantiles or predictor.target.names
+    each = names if predictor.target.classes is None else labels(predictor)
+    return [f"_{name}" for name in each] if len(each) > 1 else [""]
+
+
+def _with_kept(batch: "pa.Table", keep: list[str], predictions: dict[str, Any]) -> dict[str, Any]:
+    from tabmkit.tables import find_column
+
+    names = [find_column(name, batch.column_names) for name in keep]
+    if taken := [name for name in names if name in predictions]:
+        raise ValueError(f"The result has its own column {taken[0]!r}. Rename the one to keep.")
+    return {name: batch[name] for name in names} | predictions
+
+
+def _no_longer_than(n_rows: int, batches: Iterator["pa.Table"]) -> Iterator["pa.Table"]:
+    from tabmkit.tables.spelling import ROWS_BEFORE_KEY
+
+    n_before = 0
+    for batch in batches:
+        for start in range(0, max(batch.num_rows, 1), n_rows):
+            place = {ROWS_BEFORE_KEY.encode(): str(n_before + start)}
+            metadata = (batch.schema.metadata or {}) | place
+            yield batch.slice(start, n_rows).replace_schema_metadata(metadata)
+        n_before += batch.num_rows
+
+
+class _Escaping(io.StringIO):
+    """Rows for a terminal, which would obey control characters in a label or a kept cell."""
+
+    def __init__(self, terminal: Any) -> None:
+        super().__init__()
+        self.terminal = terminal
+
+    def write(self, text: str) -> int:
+        return self.terminal.write("\n".join(map(printable, text.split("\n"))))

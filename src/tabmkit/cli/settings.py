@@ -1,0 +1,42 @@
+"""`--set NAME=VALUE`: any argument of the estimators, from the command line."""
+
+import ast
+import difflib
+from collections.abc import Collection, Sequence
+from typing import Any
+
+_OWN_FLAGS = {"preset": "--preset", "random_state": "--seed", "time_limit": "--time-limit"}
+_BOOLEANS = {"true": True, "false": False}
+
+
+def parse_settings(assignments: Sequence[str], known: Collection[str]) -> dict[str, Any]:
+    settings = {}
+    for assignment in assignments:
+        typed, _, text = (part.strip() for part in assignment.partition("="))
+        name = typed.lower().replace("-", "_")
+        if not name or not text:
+            raise ValueError(f"--set takes NAME=VALUE, such as --set k=8, not {assignment!r}.")
+        if name in _OWN_FLAGS:
+            raise ValueError(f"{name} has an option of its own. Use {_OWN_FLAGS[name]} instead.")
+        if name not in known:
+            raise ValueError(_unknown(typed, name, known))
+        if name == "categorical_features" and not text.startswith("["):
+            settings[name] = [column.strip() for column in text.split(",")]
+        else:
+            settings[name] = _value(text)
+    return settings
+
+
+def _value(text: str) -> Any:
+    """A Python literal if it is one, and otherwise a word such as periodic or none."""
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, TypeError, SyntaxError):
+        return _BOOLEANS.get(text.lower(), text)
+
+
+def _unknown(typed: str, name: str, known: Collection[str]) -> str:
+    names = sorted(set(known) - set(_OWN_FLAGS))
+    if nearest := difflib.get_close_matches(name, names, n=1):
+        return f"There is no setting {typed!r}. Did you mean {nearest[0]!r}?"
+    return f"There is no setting {typed!r}. Use one of: {', '.join(names)}."

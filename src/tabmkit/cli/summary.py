@@ -1,0 +1,99 @@
+"""A model in a screenful: its task, what each column became, its training and its score."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tabmkit.cli.printing import aligned, counted, number
+
+if TYPE_CHECKING:
+    from tabmkit.runtime import Predictor
+    from tabmkit.tables import Column
+
+MOST_COLUMN_LINES = 25
+BETTER = {"min": "lower is better", "max": "higher is better"}
+_ENDINGS = {
+    "time_limit": ", stopped by the time limit",
+    "interrupt": ", stopped by Ctrl-C",
+    "divergence": ", stopped because training diverged",
+}
+
+
+def summary(
+    predictor: "Predictor", *, is_task_inferred: bool = False, every_column: bool = False
+) -> list[str]:
+    columns = predictor.schema.columns
+    is_short = every_column or len(columns) <= MOST_COLUMN_LINES
+    task = _task(predictor) + " (inferred; --task overrides it)" * is_task_inferred
+    facts = [("Task", task)]
+    if report := predictor.metadata.get("fit_report"):
+        facts += _training(report, predictor.n_members)
+    return [*(_each_column if is_short else _columns_by_kind)(columns), "", *aligned(facts)]
+
+
+def baseline_name(predictor: "Predictor") -> str:
+    if predictor.target.classes is not None:
+        return "the class shares"
+    return "the target's quantiles" if predictor.quantiles else "the mean"
+
+
+def assignments(settings: dict[str, Any]) -> list[str]:
+    """As --set takes them."""
+    return [
+        f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in settings.items()
+    ]
+
+
+def _task(predictor: "Predictor") -> str:
+    from tabmkit.tables.names import listing
+
+    target = predictor.target
+    task = f"{target.task} of {listing(target.names, 4)}"
+    if target.classes is not None:
+        return f"{task} into {len(target.classes):,} classes: {listing(labels(predictor), 4)}"
+    return f"{task}, quantiles {listing(predictor.quantiles)}" if predictor.quantiles else task
+
+
+def labels(predictor: "Predictor") -> list[Any]:
+    """A classifier's classes as text, numbers or booleans."""
+    classes = predictor.target.classes
+    assert classes is not None
+    return (classes.astype(str) if classes.dtype.kind == "M" else classes).tolist()
+
+
+def _each_column(columns: Sequence["Column"]) -> list[str]:
+    return aligned([("Column", "Became", "Why"), *((c.name, c.kind, c.reason) for c in columns)])
+
+
+def _columns_by_kind(columns: Sequence["Column"]) -> list[str]:
+    """Ignored columns are grouped by their reason as well, because they are the surprises."""
+    from tabmkit.tables.names import listing
+
+    groups = defaultdict(list)
+    for column in columns:
+        why = f" ({column.reason.partition(':')[0]})" if column.kind == "ignored" else ""
+        groups[column.kind + why].append(column.name)
+    rows = [(f"{len(names):,}", kind, listing(names, 4)) for kind, names in groups.items()]
+    rows.sort(key=lambda row: row[1].startswith("ignored"))
+    return aligned([("Columns", "Became", "Names (tabmkit inspect lists them all)"), *rows])
+
+
+def _training(report: dict[str, Any], n_members: int) -> Iterator[tuple[str, str]]:
+    rows = f"{report['n_train_rows']:,} to train on, {report['n_validation_rows']:,} to validate on"
+    if report["n_networks"] > 1:
+        course = counted(report["n_networks"], "network")
+        rows = rows.replace("to train on", "to train each network on")
+    else:
+        course = f"best epoch {report['best_epoch']} of {report['n_epochs']}"
+    yield "Rows", rows
+    yield "Model", counted(n_members, "member")
+    ending = _ENDINGS.get(report["stopped_by"], "")
+    yield "Training", f"{report['fit_seconds']:.1f} s on {report['device']}, {course}{ending}"
+    if tuning := report.get("tuning"):
+        trials = counted(tuning["n_trials"], "trial")
+        yield "Tuning", f"{trials} ({tuning['n_pruned']} pruned, {tuning['n_failed']} failed)"
+        yield "Best trial", " ".join(assignments(tuning["best_settings"])) or "the preset's own"
+    score, baseline = number(report["validation_score"]), number(report["baseline_score"])
+    against = f"against {baseline} for the trivial baseline ({BETTER[report['direction']]})"
+    yield "Validation", f"{report['metric']} {score}, {against}"
