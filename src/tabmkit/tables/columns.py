@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import date
 from functools import cached_property
 from itertools import product
 from typing import Any, ClassVar
@@ -18,7 +17,7 @@ from tabmkit.tables.cells import Cells, Moments, Numbers, Text
 from tabmkit.tables.date_features import CYCLES, DAY, trend
 from tabmkit.tables.date_text import NO_DATE, read_date
 from tabmkit.tables.names import shown
-from tabmkit.tables.number_text import YES_NO, read_number
+from tabmkit.tables.number_text import read_number
 from tabmkit.tables.spelling import (
     GAP_WORDS,
     MISSING_LEVEL,
@@ -26,6 +25,7 @@ from tabmkit.tables.spelling import (
     Spelling,
     Unreadable,
     fold,
+    is_null,
     level_of,
 )
 from tabmkit.tables.typed import UNSEEN
@@ -121,9 +121,9 @@ class NumberColumn(Column):
         return np.array(read, np.float64)[distinct.index]
 
     def _decimal(self, spelling: Spelling) -> str | None:
-        if spelling.is_firm:
-            return spelling.decimal or self.decimal
-        return self.decimal or spelling.decimal
+        return (
+            self.decimal if spelling is NO_SPELLING else spelling.over(self.decimal, None).decimal
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,9 +154,7 @@ class DateColumn(Column):
 
     def moments(self, cells: Cells, spelling: Spelling = NO_SPELLING) -> np.ndarray:
         """int64 microseconds since 1970, with `NO_DATE` where missing."""
-        day_first = self.day_first
-        if spelling.day_first is not None and (spelling.is_firm or day_first is None):
-            day_first = spelling.day_first
+        day_first = spelling.over(None, self.day_first).day_first
         if isinstance(cells, Text) and (plain := cells.plain_moments()):
             return plain.values.view(np.int64)
         if isinstance(cells, Moments):
@@ -190,6 +188,8 @@ class CategoryColumn(Column):
 
     levels: tuple[str, ...] = field(repr=False)  # sorted; "" first, if training had gaps
     single_share: float = 0.0  # training rows whose level occurs once: new rows will be unseen
+    decimal: str | None = None  # the spelling in training, if the levels were numbers
+    day_first: bool | None = None  # or dates
 
     @cached_property
     def code_of(self) -> dict[str, int]:
@@ -215,25 +215,29 @@ class CategoryColumn(Column):
                 found[value] = code if found.get(value, code) == code else UNSEEN
         return found
 
-    def read_cell(self, value: Any) -> int:
+    def read_cell(self, value: Any, spelling: Spelling = NO_SPELLING) -> int:
         code = self.code_of.get(level_of(value))
-        return self._near_match(value) if code is None else code
+        return self._near_match(value, spelling) if code is None else code
 
-    def read(self, cells: Cells) -> np.ndarray:
+    def read(self, cells: Cells, spelling: Spelling = NO_SPELLING) -> np.ndarray:
         distinct = cells.distinct
-        return np.array([self.read_cell(v) for v in distinct.values], np.int32)[distinct.index]
+        codes = [self.read_cell(value, spelling) for value in distinct.values]
+        return np.array(codes, np.int32)[distinct.index]
 
-    def _near_match(self, value: Any) -> int:
-        if isinstance(value, str):
-            text = fold(value)
-            if text in GAP_WORDS:
-                return self.code_of.get(MISSING_LEVEL, UNSEEN)
-            if text in YES_NO or text in ("true", "false"):
-                return self.code_of_number.get(read_number(text, None), UNSEEN)
-        elif isinstance(value, int | float | np.number | np.bool_):
-            return self.code_of_number.get(value, UNSEEN)  # type: ignore[arg-type]
-        elif isinstance(value, date | np.datetime64):
-            return self.code_of_moment.get(read_date(value, None), UNSEEN)
+    def _near_match(self, value: Any, spelling: Spelling) -> int:
+        """The level that is the same number or date, or the same gap, spelt in another way."""
+        text = fold(value) if isinstance(value, str) else None
+        if text in GAP_WORDS or is_null(value):
+            return self.code_of.get(MISSING_LEVEL, UNSEEN)
+        if text is not None and text.isdecimal():
+            return UNSEEN  # "07" is not "007"
+        spelling = spelling.over(self.decimal, self.day_first)
+        with suppress(Unreadable):
+            number = read_number(value, spelling.decimal)
+            return self.code_of_number.get(number, UNSEEN)
+        with suppress(Unreadable):
+            moment = read_date(value, spelling.day_first)
+            return self.code_of_moment.get(moment, UNSEEN)
         return UNSEEN
 
 

@@ -63,8 +63,9 @@ def as_frame(X: Any) -> Frame:
 
 def as_cells(name: str, column: Any) -> Cells:
     """The cells of a single column: a list, an array, or a pandas, Polars or Arrow one."""
-    if is_pandas(column, "Series") or is_pandas(column, "Index"):
-        return from_pandas(name, sys.modules["pandas"].Series(column))
+    pd = sys.modules.get("pandas")
+    if pd and isinstance(column, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        return from_pandas(name, pd.Series(column))
     if hasattr(column, "__arrow_c_stream__") or hasattr(column, "__arrow_c_array__"):
         import pyarrow as pa
 

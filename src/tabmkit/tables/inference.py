@@ -33,7 +33,10 @@ _MOST_STRAY_WORDS = 1000
 
 def infer_column(name: str, cells: Cells, spelling: Spelling, *, as_category: bool) -> Column:
     if as_category:
-        return _category(name, cells.distinct, "named in categorical_features", keep=True)
+        column = _category(name, cells.distinct, "named in categorical_features", keep=True)
+        if isinstance(column, CategoryColumn) and not isinstance(cells, Text):
+            return replace(column, decimal=spelling.decimal, day_first=spelling.day_first)
+        return column
     if isinstance(cells, Numbers):
         if name == f"{UNNAMED}0" and _are_row_numbers(cells.values):
             return Column(name=name, reason="the row numbers of a saved frame")

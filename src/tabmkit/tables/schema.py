@@ -160,7 +160,7 @@ class Schema:
                 if isinstance(column, NumberColumn):
                     numbers[:, column.numbers[0]] = column.read(cells(at), frame.spelling(at))
                 elif isinstance(column, CategoryColumn):
-                    codes[:, column.codes[0]] = column.read(cells(at))
+                    codes[:, column.codes[0]] = column.read(cells(at), frame.spelling(at))
                 elif isinstance(column, DateColumn):
                     features = column.read(cells(at), frame.spelling(at))
                     for slot, feature in zip(column.numbers, features, strict=True):

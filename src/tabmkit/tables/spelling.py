@@ -31,6 +31,10 @@ ROWS_BEFORE_KEY = "tabmkit.rows_before"
 # How a column without a name begins, as in pandas.
 UNNAMED = "Unnamed: "
 
+# Full-width letters and digits become ASCII; invisible marks go. NFKC would also make 10² "102".
+_PLAIN_CHARACTERS = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | dict.fromkeys(
+    (0xFEFF, 0x200B, 0x200E, 0x200F)
+)
 _DECIMAL = re.compile(r"-?\d+\.\d*0")
 
 
@@ -40,6 +44,14 @@ class Spelling(NamedTuple):
     decimal: str | None = None  # "." or ",", or "?" where even 1.234 may mean either
     day_first: bool | None = None
     is_firm: bool = False  # if not, what a model learnt in training takes precedence
+
+    def over(self, decimal: str | None, day_first: bool | None) -> "Spelling":
+        """What holds for a column that training saw with this decimal mark and day order."""
+        if decimal is None or (self.is_firm and self.decimal is not None):
+            decimal = self.decimal
+        if day_first is None or (self.is_firm and self.day_first is not None):
+            day_first = self.day_first
+        return Spelling(decimal, day_first)
 
 
 class Unreadable(ValueError):
@@ -66,7 +78,7 @@ def load_spellings(dumped: str | bytes | None) -> dict[str, Spelling]:
 def fold(text: str) -> str:
     """Lower case, with single spaces inside and none around."""
     if not text.isascii():
-        text = unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\u200b", "")
+        text = unicodedata.normalize("NFC", text).translate(_PLAIN_CHARACTERS)
     return " ".join(text.lower().split())
 
 

@@ -28,6 +28,7 @@ BLOCK_CHARACTERS = 4_000_000
 # In order of preference: a file that splits evenly at commas too has decimal commas.
 _DELIMITERS = "\t;|,"
 _DECLARATION = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_SPACED_BY_ZEROS = re.compile(r"\x00[^\x00]\x00[^\x00]")
 _FIELD_LIMIT_LOCK = threading.Lock()
 
 
@@ -68,17 +69,18 @@ def read_delimited(source: Source, delimiter: str) -> Iterator[Any]:
     with source.text() as file:
         lines = _lines(file, source.label)
         n_read = sum(1 for _ in islice(lines, parsed[position][1]))
-        table = text_table(names, [])
-        yield table
-        while block := _block(lines):
+        yield text_table(names, [])
+        block = _block(lines)
+        while block:
             table = _parse_plain(block, names, delimiter)
             if table is None:
                 table = _parse_any(block, lines, names, delimiter, source.label, n_read)
             n_read += len(block)
             check_cell_lengths(table)
             table = without_clutter(table, source.label)
+            if not (block := _block(lines)):
+                refuse_totals(table, source.label)
             yield table
-        refuse_totals(table, source.label)
 
 
 def _lines(file: IO[str], label: str) -> Iterator[str]:
@@ -89,7 +91,9 @@ def _lines(file: IO[str], label: str) -> Iterator[str]:
                 "Check that it is a table with one row on each line."
             )
         if "\0" in line:
-            raise UnicodeError("a zero byte")
+            if _SPACED_BY_ZEROS.search(line):
+                raise UnicodeError("UTF-16 decodes as UTF-8 with a zero after each letter")
+            line = line.replace("\0", "")  # Fixed-width exports pad text with zeros.
         yield line
 
 

@@ -19,6 +19,7 @@ Row = Sequence[str]
 
 HEAD_ROWS = 200
 _MOST_TITLE_ROWS = 30
+_SAMPLE_ROWS, _SAMPLE_COLUMNS = 10, 50
 _TOTAL_WORDS = {"total", "totals", "grand total", "sum", "subtotal"}
 
 
@@ -42,8 +43,9 @@ def find_header(rows: Sequence[Row], label: str) -> Header:
     candidates = [at for at in filled if len(filled[at]) > usual / 2 or _is_index_header(rows[at])]
     position = candidates[0]
     for at in candidates[1:_MOST_TITLE_ROWS]:
-        below = [rows[each] for each in candidates if each > at][:5]
-        if _outranks(rows[at], rows[position], rows[at - 1], below, width):
+        above = [rows[each] for each in candidates if each < at]
+        below = [rows[each] for each in candidates if each > at][:_SAMPLE_ROWS]
+        if _is_header_after_notes(rows[at], above, below, is_set_apart=is_blank(rows[at - 1])):
             position = at
             break
 
@@ -54,7 +56,13 @@ def find_header(rows: Sequence[Row], label: str) -> Header:
     while len(cells) - 1 not in used and not cells[-1]:
         cells.pop()
     names = [cell or f"{UNNAMED}{at}" for at, cell in enumerate(cells)]
-    _check_names(names, [rows[at] for at in body if at > position][:5], label)
+    below = [rows[at] for at in body if at > position][: _SAMPLE_ROWS + 1]
+    _check_names(names, below, label)
+    if len(below) > 3 and _is_second_header(below[0], below[1:]):
+        raise ValueError(
+            f"{label} has a second row of headings or units: {listing(below[0], 6)}. Delete it, "
+            "so that one row names the columns."
+        )
     return Header(position, names)
 
 
@@ -74,22 +82,51 @@ def _is_index_header(row: Row) -> bool:
     return len(row) == 2 and _filled(row) == {1}
 
 
-def _outranks(row: Row, earlier: Row, above: Row, below: list[Row], width: int) -> bool:
-    """Whether `row` is the header and `earlier` only a wide title, such as "Exported,2025"."""
-    if len(row) < width or any(map(_is_value, row)) or not below:
+def _is_header_after_notes(
+    row: Row, above: list[Row], below: list[Row], *, is_set_apart: bool
+) -> bool:
+    """Whether the rows above are only wide notes, such as "Exported,2025-01-31"."""
+    if not below or len(row) < len(below[0]) or any(map(_is_value, row)):
         return False
-    if is_blank(above) and len(earlier) < width:
+    if is_set_apart and all(len(note) < len(row) for note in above):
         return True
-    is_remark = earlier[0].lstrip().startswith("# ") or any(map(_is_value, earlier))
-    is_fuller = len(_filled(row)) > len(_filled(earlier))
-    heads_values = any(
-        all(at < len(each) and _is_value(each[at]) for each in below)
-        and fold(row[at]) not in GAP_WORDS
-        for at in range(len(row))
-    )
-    return heads_values and (
-        is_fuller or (is_remark and len(_filled(row)) == len(_filled(earlier)))
-    )
+    has_begun = len(above) > 1 and len(_filled(above[0])) == len(row) > 2
+    if has_begun or not _words_over_values(row, below):
+        return False
+    is_fuller = all(len(_filled(note)) < len(_filled(row)) for note in above)
+    are_comments = all(note[0].lstrip().startswith("#") for note in above)
+    return (is_fuller or are_comments or is_set_apart) and not _is_units(row, below)
+
+
+def _words_over_values(row: Row, below: list[Row]) -> set[int]:
+    """The columns where `row` has a word and the rows below have numbers or dates.
+
+    None, if any of its words comes again below: then it is a record like the others.
+    """
+    columns = range(min(len(row), _SAMPLE_COLUMNS, *map(len, below)))
+    if any(row[at].strip() and row[at] == each[at] for at in columns for each in below):
+        return set()
+    return {
+        at
+        for at in columns
+        if fold(row[at]) not in GAP_WORDS
+        and not _is_value(row[at])
+        and any(_is_value(each[at]) for each in below)
+        and all(_is_value(each[at]) or fold(each[at]) in GAP_WORDS for each in below)
+    }
+
+
+def _is_units(row: Row, below: list[Row]) -> bool:
+    """Words such as "kg" above some of the numbers, and nothing above any text."""
+    cells = row[:_SAMPLE_COLUMNS]
+    words = {at for at, cell in enumerate(cells) if fold(cell) not in GAP_WORDS}
+    return 0 < len(words) < len(cells) - 1 and words == _words_over_values(row, below)
+
+
+def _is_second_header(row: Row, below: list[Row]) -> bool:
+    if any(map(_is_value, row)):
+        return False
+    return _is_units(row, below) or len(_words_over_values(row, below)) > 1
 
 
 def _is_value(cell: str) -> bool:
@@ -107,7 +144,7 @@ def _is_value(cell: str) -> bool:
 
 def _check_names(names: list[str], below: list[Row], label: str) -> None:
     """Numbers can be names, such as years or wavelengths, but then they come in order."""
-    sample = range(min(len(names), 50, *map(len, below)))
+    sample = range(min(len(names), _SAMPLE_COLUMNS, *map(len, below)))
     numeric = [at for at in sample if below and all(_is_value(row[at]) for row in below)]
     if numeric and all(_is_value(names[at]) for at in numeric):
         numbers = [readings(fold(names[at]))[0] or 0 for at in numeric]
@@ -145,14 +182,21 @@ def without_clutter(table: Any, label: str) -> Any:
     return table.take(number_array(kept))
 
 
+def _ends_highest(column: Any) -> bool:
+    *others, last = (readings(fold(text or ""))[0] or 0 for text in column[-1000:].to_pylist())
+    return last > max(others)
+
+
 def refuse_totals(table: Any, label: str) -> None:
     """A last row of totals would be read as one more record, with enormous values."""
     if table.num_rows < 3:
         return
-    cells = [column[-1].as_py() or "" for column in table.columns[:50]]
+    cells = [column[-1].as_py() or "" for column in table.columns[:_SAMPLE_COLUMNS]]
     at = min(_filled(cells), default=0)
     word = fold(cells[at]).rstrip(":")
-    if word in _TOTAL_WORDS and table.column(at).to_pylist().count(cells[at]) == 1:
+    if word not in _TOTAL_WORDS or table.column(at).to_pylist().count(cells[at]) > 1:
+        return
+    if "" in cells or any(_ends_highest(column) for column in table.columns[:_SAMPLE_COLUMNS]):
         raise ValueError(
             f"{label} ends with a row of totals ({cells[at]!r} in column "
             f"{table.column_names[at]!r}). Delete that row, or move it up if it is a record."

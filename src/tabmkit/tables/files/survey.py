@@ -41,6 +41,8 @@ def survey(
             spelling = Spelling(day_first=day_first, is_firm=True)
         elif finding.kind == "number" and decimal is None:
             spelling = _number_spelling(finding, file_mark, delimiter)
+            if day_first is not None and not finding.doubts:  # It may only be empty so far.
+                spelling = spelling._replace(day_first=day_first, is_firm=True)
         else:
             spelling = Spelling(decimal, day_first, is_firm=True)
         if spelling.decimal is not None or spelling.day_first is not None:
@@ -64,7 +66,8 @@ def _only(found: frozenset[Any]) -> Any:
 
 def _examine(column: Any) -> _Finding:
     present = column.drop_null() if column.null_count else column
-    glance = [text for text in present[:_GLANCE].to_pylist() if fold(text) not in GAP_WORDS]
+    first = pc.unique(present[:_MOST_VALUES])[:_GLANCE].to_pylist()
+    glance = [text for text in first if fold(text) not in GAP_WORDS]
     if 2 * sum(readings(fold(text)) != (None, None) for text in glance) >= len(glance):
         return _examine_numbers(present, glance)
     if 2 * sum(map(_is_date, glance)) < len(glance):

@@ -1,4 +1,4 @@
-"""Excel workbooks: the first visible sheet that holds anything."""
+"""Excel workbooks: the visible sheet with the most cells."""
 
 import warnings
 from collections.abc import Iterator
@@ -18,20 +18,18 @@ from tabmkit.tables.spelling import GAP_WORDS, fold
 def read_workbook(source: Source) -> Iterator[Any]:
     with damage_explained(source.label, "Excel"):
         book = fastexcel.read_excel(source.path.read_bytes())
-        sheets = (
-            book.load_sheet(name, header_row=None, n_rows=1, dtypes="string")
-            for name in book.sheet_names
-        )
-        filled = [sheet.name for sheet in sheets if sheet.visible == "visible" and sheet.width]
+        sheets = (book.load_sheet(at, header_row=None, dtypes="string") for at in book.sheet_names)
+        sizes = {s.name: s.width * s.height for s in sheets if s.visible == "visible" and s.width}
+        chosen = max(sizes, key=sizes.__getitem__, default=0)
         # Three views, since fastexcel rounds numbers that it gives as text to nine decimals.
         texts, numbers, flags = (
-            book.load_sheet(filled[0] if filled else 0, header_row=None, dtypes=dtype).to_arrow()
+            book.load_sheet(chosen, header_row=None, dtypes=dtype).to_arrow()
             for dtype in ("string", "float", "boolean")
         )
-    if len(filled) > 1:
+    if len(sizes) > 1:
         warnings.warn(
-            f"{source.label} has the sheets {listing(filled)}, and only the first is read. To "
-            "read another, move it to the front.",
+            f"{source.label} has the sheets {listing(list(sizes))}, and only the largest, "
+            f"{chosen!r}, is read. To read another, save it as a file of its own.",
             stacklevel=2,
         )
     head = zip(*(column[:HEAD_ROWS].to_pylist() for column in texts.columns), strict=True)

@@ -11,6 +11,7 @@ from datetime import date, datetime
 from importlib import import_module
 from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
@@ -91,7 +92,9 @@ def _write_text(batches: Iterable[Batch], file: IO[str], kind: str) -> None:
             record = dict(zip(names, cells, strict=True))
             file.write(json.dumps(record, ensure_ascii=False, default=str) + "\n")
     else:
-        writer = csv.writer(file, delimiter="," if kind == "csv" else "\t", lineterminator="\n")
+        # A lone "\r" in a cell is quoted only if lines end in "\r\n", so that is mended after.
+        lines = SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n"))
+        writer = csv.writer(lines, delimiter="," if kind == "csv" else "\t")
         writer.writerow(names)
         writer.writerows(rows)
 

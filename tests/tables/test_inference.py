@@ -1,0 +1,126 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from tabmkit.tables import infer_schema, inference
+
+N = 400
+RNG = np.random.default_rng(0)
+PRICES = [f"{price:.2f}" for price in RNG.uniform(1, 900, N)]
+
+
+def infer(values, **options):
+    schema, table = infer_schema({"c": values}, **options)
+    return schema.columns[0], table
+
+
+@pytest.mark.parametrize(
+    "values, kind, reason",
+    [
+        (PRICES, "number", "numbers as text"),
+        ([*PRICES, "n/a", "#DIV/0!"], "number", "numbers as text"),
+        (["1", "0", "n/a", "1"], "number", "numbers as text"),
+        ([str(age) for age in RNG.integers(18, 90, N)], "number", "numbers as text"),
+        ([str(code) for code in RNG.integers(98001, 98070, N)], "category", "codes"),
+        (["007", "012", "100"] * 9, "category", "codes"),
+        (["2", "3", "4", "5more"] * 9, "category", "text"),
+        ([f"V{n % 9}" if n % 25 == 0 else f"{n % 40}.1" for n in range(N)], "category", "text"),
+        (["Yes", "No"] * 9, "category", "text"),
+        (["TRUE", "false"] * 9, "number", "numbers"),
+        (pd.Categorical([1, 2, 3] * 9), "category", "a categorical type"),
+        (["2024-01-31", "2024-02-01", "n/a"], "date", "dates as text"),
+        ([f"user-{n}" for n in range(N)], "ignored", "an identifier"),
+        ([f"this is what customer {n} wrote" for n in range(N)], "ignored", "free text"),
+        ([f"shop-{n}" for n in RNG.integers(0, N // 2, N)], "category", "text"),
+        ([7] * 9, "ignored", "constant"),
+        ([" a", "A"] * 9, "ignored", "constant"),
+        ([None] * 9, "ignored", "empty"),
+        ([np.nan] * 9, "ignored", "empty"),
+        (pd.Series([pd.NaT] * 9), "ignored", "empty"),
+        ([7, None] * 9, "number", "numbers"),
+        (["a", None] * 9, "category", "text"),
+    ],
+)
+def test_what_a_column_becomes(values, kind, reason):
+    column, _ = infer(values)
+    assert column.kind == kind
+    assert column.reason.startswith(reason)
+
+
+def test_a_stray_word_among_numbers_is_missing_with_a_warning():
+    with pytest.warns(UserWarning, match="'c' holds numbers, with 'oops' read as missing"):
+        column, table = infer(["oops", *PRICES])
+    assert np.isnan(table.numbers[0, 0])
+    assert table.numbers[1:, 0].tolist() == [float(price) for price in PRICES]
+    assert np.isnan(column.read_cell("Oops"))
+
+
+def test_levels_ignore_case_spaces_and_the_type_of_a_number():
+    column, table = infer([3, 3.0, "3", " 3.0", "Red ", "RED", None, "N/A", "None"])
+    assert column.levels == ("", "3", "none", "red")
+    assert table.codes[:, 0].tolist() == [1, 1, 1, 1, 3, 3, 0, 0, 2]
+
+
+@pytest.mark.parametrize("declared", ["b", ["B "], [1], [-1], [False, True], np.array([1])])
+def test_ways_to_declare_a_category(declared):
+    schema, _ = infer_schema({"a": [1, 2], "b": [5, 6]}, categorical_features=declared)
+    assert [column.kind for column in schema.columns] == ["number", "category"]
+
+
+def test_a_mistyped_category_suggests_the_nearest_column():
+    with pytest.raises(ValueError, match=r"'colour' is missing.*Did you mean 'color'"):
+        infer_schema({"color": [1, 2]}, categorical_features=["colour"])
+
+
+def test_only_the_most_frequent_levels_are_kept(monkeypatch):
+    monkeypatch.setattr(inference, "MAX_LEVELS", 2)
+    column, table = infer(list("zzzyyyxx"))
+    assert column.levels == ("y", "z")
+    assert table.codes[-1, 0] == -1
+
+
+@pytest.mark.parametrize(
+    "step, periods, cycles",
+    [
+        ("1min", 100, ()),
+        ("1h", 100, ("hour",)),
+        ("1D", 30, ("weekday",)),
+        ("7D", 20, ("day_of_month",)),
+        ("25h", 500, ("day_of_year", "day_of_month", "weekday", "hour")),
+    ],
+)
+def test_only_cycles_that_vary_and_repeat_become_features(step, periods, cycles):
+    column, table = infer(pd.date_range("2020-01-01", periods=periods, freq=step))
+    assert column.cycles == cycles
+    assert table.numbers.shape == (periods, 1 + len(cycles))
+
+
+@pytest.mark.parametrize(
+    "values, message",
+    [
+        (["1,234", "5,678"], r"'1,234' in data row 1, which may mean 1234 or 1\.234.*--decimal"),
+        (["1.5", "2,5"], r"'2,5' in data row 2.*--decimal"),
+        (["01/02/2024", "03/04/2024"], r"'01/02/2024' in data row 1.*--day-first"),
+        (["25/04/2024", "04/25/2024"], r"'04/25/2024' in data row 2.*--month-first"),
+    ],
+)
+def test_ambiguous_text_is_refused(values, message):
+    with pytest.raises(ValueError, match=message):
+        infer(values)
+
+
+def test_rows_left_out_have_no_influence():
+    frame = pd.DataFrame(
+        {
+            "n": ["1.5", "2.5", "4", "junk"],
+            "c": pd.Categorical(["a", "b", "a", "z"]),
+            "d": pd.to_datetime(["2020-01-01", "2020-01-02", "2020-01-03", "1999-01-01"]),
+            "i": pd.array([1, None, 3, 2**62], "Int64"),
+        }
+    )
+    assert infer_schema(frame, rows=np.arange(3))[0] == infer_schema(frame[:3])[0]
+
+
+def test_the_index_of_a_saved_frame_is_not_a_feature():
+    schema, _ = infer_schema({"Unnamed: 0": np.arange(5), "x": np.arange(5)})
+    assert [column.kind for column in schema.columns] == ["ignored", "number"]
