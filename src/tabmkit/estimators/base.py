@@ -11,8 +11,10 @@ from sklearn.utils import Tags
 
 from tabmkit.estimators.assembly import Selection, assemble
 from tabmkit.estimators.bagging import train_bag
+from tabmkit.estimators.best import train_best
 from tabmkit.estimators.config import Config, describable
 from tabmkit.estimators.constraints import CONSTRAINTS, SETTINGS
+from tabmkit.estimators.explanation import ExplanationMixin
 from tabmkit.estimators.fitted import FittedMixin
 from tabmkit.estimators.parts import Job
 from tabmkit.estimators.presets import Shape, resolve
@@ -23,11 +25,8 @@ from tabmkit.estimators.scoring import choose_metric
 from tabmkit.training.devices import choose_device, choose_dtype, running_on
 from tabmkit.training.losses import get_loss
 
-# Given the job, the resolved settings, a seed, a deadline and a monitor, trains the model's bags.
-Strategy = Callable[[Job, Config, int, float, Monitor], Selection]
 
-
-class TabMEstimator(FittedMixin, PruningMixin, BaseEstimator):
+class TabMEstimator(FittedMixin, ExplanationMixin, PruningMixin, BaseEstimator):
     _task: ClassVar[str]
     _parameter_constraints = CONSTRAINTS
 
@@ -118,19 +117,14 @@ class TabMEstimator(FittedMixin, PruningMixin, BaseEstimator):
         at random. After Ctrl-C the estimator holds the best model so far, and the
         KeyboardInterrupt goes on to the caller.
         """
-        return self._fit(
-            self._train,
-            X,
-            y,
-            sample_weight=sample_weight,
-            X_val=X_val,
-            y_val=y_val,
-            sample_weight_val=sample_weight_val,
-            groups=groups,
-            times=times,
-        )
-
-    def _fit(self, strategy: Strategy, X: Any, y: Any, **given: Any) -> Self:
+        given = {
+            "sample_weight": sample_weight,
+            "X_val": X_val,
+            "y_val": y_val,
+            "sample_weight_val": sample_weight_val,
+            "groups": groups,
+            "times": times,
+        }
         started = time.monotonic()
         self._validate_params()
         seed = self._seed()
@@ -140,7 +134,7 @@ class TabMEstimator(FittedMixin, PruningMixin, BaseEstimator):
             running_on(job.device, self.n_jobs),
             Monitor(job.metric, started, self.verbose) as monitor,
         ):
-            selection = strategy(job, config, seed, deadline, monitor)
+            selection = self._train(job, config, seed, deadline, monitor)
         self.predictor_ = assemble(job, selection, monitor, self._stored_params())
         self._keep_out_of_fold(job, selection)
         if selection.stopped_by == "interrupt":
@@ -176,6 +170,8 @@ class TabMEstimator(FittedMixin, PruningMixin, BaseEstimator):
     def _train(
         self, job: Job, config: Config, seed: int, deadline: float, monitor: Monitor
     ) -> Selection:
+        if self.preset == "best":
+            return train_best(job, config, self._chosen(), seed, deadline, monitor)
         on_epoch = partial(monitor.on_epoch, config)
         return Selection.of(train_bag(job, config, seed, deadline=deadline, on_epoch=on_epoch))
 

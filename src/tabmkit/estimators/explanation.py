@@ -1,0 +1,185 @@
+"""What a fitted model relies on, and what its members compute on the way to a prediction."""
+
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_scalar
+from sklearn.utils.validation import check_is_fitted
+
+from tabmkit.metrics import METRICS, Metric, get_metric, pinball
+from tabmkit.runtime import Predictor
+from tabmkit.runtime.blocks import map_blocks
+from tabmkit.runtime.forward import Kernel
+from tabmkit.runtime.network import Layer, Part
+from tabmkit.tables import TypedTable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+CHUNK_VALUES = 2**21
+
+
+class ExplanationMixin:
+    predictor_: Predictor
+
+    def feature_importance(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        metric: str | None = None,
+        n_repeats: int = 5,
+        max_rows: int = 2000,
+        random_state: int | None = 0,
+    ) -> "pd.DataFrame":
+        """How much worse the metric gets when a column is shuffled; pass rows `fit` never saw.
+
+        The frame has a row for each column of training, in that order, with `importance` and
+        its `std` over the repeats. `metric` is by default the one that the model was fitted for.
+        """
+        check_is_fitted(self)
+        check_scalar(n_repeats, "n_repeats", Integral, min_val=1)
+        check_scalar(max_rows, "max_rows", Integral, min_val=2)
+        predictor = self.predictor_
+        table, truth = sample_labelled(predictor, X, y, max_rows, random_state)
+        return column_importances(
+            predictor, table, truth, model_metric(predictor, metric), n_repeats, random_state
+        )
+
+    def member_representations(self, X: Any) -> list[np.ndarray]:
+        """Each member's last hidden layer: `n_members_` float32 arrays (rows, width).
+
+        It is a list because the networks of one model may differ in width.
+        """
+        check_is_fitted(self)
+        parts = self.predictor_.parts
+        widths = [part.network.head.weight.shape[1] for part in parts for _ in part.member_weights]
+
+        def side_by_side(table: TypedTable) -> np.ndarray:
+            hidden, start = np.empty((len(table), sum(widths)), np.float32), 0
+            for part in parts:
+                start += _fill_with_last_layer(hidden[:, start:], part, table)
+            return hidden
+
+        hidden = map_blocks(self.predictor_.schema, X, side_by_side)
+        return np.split(hidden, np.cumsum(widths)[:-1], axis=1)
+
+
+def _fill_with_last_layer(out: np.ndarray, part: Part, table: TypedTable) -> int:
+    """Writes the first columns of `out`, one member after another, and returns how many."""
+    kernel = hidden_kernel(part, len(part.network.blocks))
+    width = kernel.head_bias.size
+    size = max(1, CHUNK_VALUES // width)
+    for start in range(0, len(table), size):
+        rows = slice(start, start + size)
+        out[rows, :width] = kernel(part.encoder.transform(table.take(rows))).reshape(-1, width)
+    return width
+
+
+def hidden_kernel(part: Part, n_blocks: int) -> Kernel:
+    """Maps a part's inputs to the activations (rows, k, width) after its first `n_blocks`."""
+    blocks, k = part.network.blocks[:n_blocks], part.network.k
+    width = blocks[-1].weight.shape[-1]
+    identity = np.broadcast_to(np.eye(width, dtype=np.float32), (k, width, width))
+    head = Layer(identity, np.zeros((k, width), np.float32))
+    return Kernel(replace(part.network, blocks=blocks, head=head), part.encoder.cardinalities)
+
+
+def sample_rows(n_rows: int, max_rows: int, seed: int | None = 0) -> np.ndarray:
+    return np.sort(np.random.default_rng(seed).choice(n_rows, min(n_rows, max_rows), replace=False))
+
+
+def sample_labelled(
+    predictor: Predictor, X: Any, y: Any, max_rows: int, seed: int | None = 0
+) -> tuple[TypedTable, np.ndarray]:
+    table, truth = predictor.read_labelled(X, y)
+    rows = sample_rows(len(table), max_rows, seed)
+    return table.take(rows), truth[rows]
+
+
+def average_output(predictor: Predictor, table: TypedTable) -> np.ndarray:
+    """Probabilities or target units (rows, outputs)."""
+    weights = predictor.member_weights
+    size = max(1, CHUNK_VALUES // (len(weights) * len(predictor.parts[0].target_scale)))
+    chunks = (table.take(slice(start, start + size)) for start in range(0, len(table) or 1, size))
+    return np.concatenate([weights @ predictor.member_outputs(chunk) for chunk in chunks])
+
+
+def model_metric(predictor: Predictor, name: str | None = None) -> Metric:
+    """The named metric, or else the fit's. A function is not stored, so a usual one stands in."""
+    task, quantiles = predictor.target.task, predictor.quantiles
+    if quantiles and name in (None, "pinball"):
+        return Metric("pinball", "min", task, partial(pinball, quantiles=quantiles))
+    if len(quantiles) > 1:
+        raise ValueError(f"Several quantiles cannot be scored by {name!r}. Leave metric unset.")
+    if name is not None:
+        return get_metric(name, task)
+    usual = METRICS["log_loss" if task == "classification" else "rmse"]
+    return METRICS.get(str(predictor.metadata.get("config", {}).get("metric")), usual)
+
+
+def column_importances(
+    predictor: Predictor,
+    table: TypedTable,
+    truth: np.ndarray,
+    metric: Metric,
+    n_repeats: int,
+    seed: int | None = 0,
+) -> "pd.DataFrame":
+    import pandas as pd
+    from sklearn.inspection import permutation_importance
+
+    shuffled, columns = _ShuffledRows(predictor, table, metric), predictor.schema.columns
+    sources = np.tile(np.arange(len(table), dtype=np.int32)[:, None], len(columns))
+    if np.isnan(shuffled.score(sources, truth)):
+        raise ValueError(
+            f"The metric {metric.name} is undefined on these rows. Pass rows that hold every "
+            "class, or use another metric."
+        )
+    found = permutation_importance(
+        shuffled,
+        sources,
+        truth,
+        n_repeats=n_repeats,
+        n_jobs=1,
+        random_state=int(np.random.default_rng(seed).integers(2**31)),
+    )
+    return pd.DataFrame(
+        {"importance": found.importances_mean, "std": found.importances_std},
+        index=pd.Index([column.name for column in columns], dtype=object, name="column"),
+    )
+
+
+class _ShuffledRows(BaseEstimator):
+    """Scores a matrix that says, for each cell, which row of the table its value comes from.
+
+    scikit-learn shuffles these numbers in place of the user's frame. So any kind of table is
+    read once, and the several inputs that a date becomes move together.
+    """
+
+    def __init__(self, predictor: Predictor, table: TypedTable, metric: Metric) -> None:
+        self.predictor, self.table, self.metric = predictor, table, metric
+        self.unshuffled = average_output(predictor, table)
+
+    def fit(self) -> None:
+        """scikit-learn tells an estimator by this method, and never calls it here."""
+
+    def score(self, sources: np.ndarray, truth: np.ndarray) -> float:
+        table = self.table
+        numbers, codes = table.numbers.copy(), table.codes.copy()
+        is_changed = np.zeros(len(table), bool)
+        for position in np.flatnonzero((sources != np.arange(len(table))[:, None]).any(axis=0)):
+            column = self.predictor.schema.columns[position]
+            for values, slots in ((numbers, list(column.numbers)), (codes, list(column.codes))):
+                before = values[:, slots]
+                values[:, slots] = after = before[sources[:, position]]
+                is_changed |= ((after != before) & ~(np.isnan(after) & np.isnan(before))).any(1)
+        # Most rows of a flag or a category draw the value they had, and need no new prediction.
+        prediction = self.unshuffled.copy()
+        changed = TypedTable(numbers[is_changed], codes[is_changed])
+        prediction[is_changed] = average_output(self.predictor, changed)
+        return -self.metric.as_error(self.metric(truth, prediction))
