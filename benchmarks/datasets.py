@@ -47,13 +47,15 @@ class Dataset:
         return Rows(self.X.iloc[rows].reset_index(drop=True), self.y[rows])
 
     def split(self, seed: int) -> Split:
+        return Split(*map(self.rows, self.split_indices(seed)))
+
+    def split_indices(self, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """By time, each further seed first drops the latest 15% of the rows."""
         rows = np.arange(len(self.y))
         if self.times is not None:
             rows = np.argsort(self.times, kind="stable")[: int(len(rows) * 0.85**seed)]
         rest, test = self.hold_out(rows, seed)
-        train, validation = self.hold_out(rest, seed)
-        return Split(self.rows(train), self.rows(validation), self.rows(test))
+        return *self.hold_out(rest, seed), test
 
     def hold_out(self, rows: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
         if self.times is not None:
@@ -69,6 +71,11 @@ class Dataset:
 
 def dataset_names(folder: Path) -> list[str]:
     return list(pd.read_csv(folder / "index.csv")["name"])
+
+
+def held_back_names(folder: Path) -> list[str]:
+    """Every third dataset in alphabetical order. No setting was ever chosen on these."""
+    return sorted(dataset_names(folder))[2::3]
 
 
 def load_dataset(folder: Path, name: str) -> Dataset:

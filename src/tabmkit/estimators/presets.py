@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tabmkit.estimators.config import Config
 
 PRESETS = ("default", "fast", "best", "paper")
@@ -65,3 +67,8 @@ def _modern(preset: str, shape: Shape, chosen: dict[str, Any]) -> dict[str, Any]
         "patience": 0,
         "max_epochs": max(16, math.ceil(600 / steps_per_epoch)),
     }
+
+
+def draw_variation(config: Config, rng: np.random.Generator) -> dict[str, Any]:
+    """Settings for one more network of the "best" preset."""
+    return {"dropout": float(rng.choice([0.0, 0.1]))}

@@ -1,9 +1,11 @@
 """What `fit` was given, read once: typed rows, their truth and their weights."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import _safe_indexing
 
 from tabmkit import tables
@@ -86,6 +88,9 @@ def read_problem(
     weights, kept = _read_weights("sample_weight", sample_weight, n_rows)
     schema, table = tables.infer_schema(X, categorical_features=categorical_features, rows=kept)
     target, truth = tables.infer_target(y, task, rows=kept)
+    if task == "classification" and not target.is_vector:
+        message = "A column-vector y was passed when a 1d array was expected. It was flattened."
+        warnings.warn(message, DataConversionWarning, stacklevel=4)
     tables.warn_of_leaks(schema, table, target, truth)
     if kept is not None:
         groups, times = (None if c is None else _safe_indexing(c, kept) for c in (groups, times))
@@ -118,7 +123,7 @@ def _read_validation(schema: Schema, target: Target, X: Any, y: Any, weights: An
 def _check_length(name: str, column: Any, n_rows: int) -> None:
     if column is None or hasattr(column, "tocsc"):
         return
-    length = len(column if hasattr(column, "__len__") else np.atleast_1d(column))
+    length = len(column if hasattr(column, "__len__") else np.atleast_1d(np.asarray(column)))
     if length != n_rows:
         raise ValueError(
             f"Inconsistent numbers of samples: the table has {n_rows} rows, but {name} has "

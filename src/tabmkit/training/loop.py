@@ -14,6 +14,10 @@ from tabmkit.training.step import Step
 FLUSH_EVERY = 100
 
 
+class Diverged(ValueError):
+    """Not even the first epoch gave a usable model."""
+
+
 @dataclass(frozen=True)
 class Epoch:
     number: int
@@ -62,7 +66,7 @@ class Trainer:
                 raise
             self.outcome.stopped_by = "interrupt"
         if not self.best_state:
-            raise ValueError(
+            raise Diverged(
                 "Training diverged in its first epoch. Lower learning_rate, and check that a "
                 "custom loss or metric gives finite values."
             )

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+from sklearn import metrics as reference
+
+from tabmkit.metrics import METRICS, get_metric, pinball
+
+rng = np.random.default_rng(0)
+WEIGHTS = [None, rng.uniform(0.1, 3, 200)]
+
+
+def classified(n_classes):
+    # Few distinct rows, so that the ranking metric meets ties.
+    probabilities = rng.dirichlet(np.ones(n_classes), 12)[rng.integers(12, size=200)]
+    return rng.integers(n_classes, size=200), probabilities
+
+
+@pytest.mark.parametrize("weights", WEIGHTS)
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_classification_metrics_equal_scikit_learn(n_classes, weights):
+    truth, probabilities = classified(n_classes)
+    scores = probabilities[:, 1] if n_classes == 2 else probabilities
+    labels = probabilities.argmax(1)
+    expected = {
+        "log_loss": reference.log_loss(truth, probabilities, sample_weight=weights),
+        "brier": reference.brier_score_loss(truth, scores, sample_weight=weights),
+        "accuracy": reference.accuracy_score(truth, labels, sample_weight=weights),
+        "balanced_accuracy": reference.balanced_accuracy_score(
+            truth, labels, sample_weight=weights
+        ),
+    }
+    if n_classes == 2 or weights is None:
+        expected["roc_auc"] = reference.roc_auc_score(
+            truth, scores, sample_weight=weights, multi_class="ovo"
+        )
+    ours = {name: METRICS[name](truth, probabilities, weights) for name in expected}
+    assert ours == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("weights", WEIGHTS)
+@pytest.mark.parametrize(
+    "name, function",
+    [
+        ("rmse", reference.root_mean_squared_error),
+        ("mse", reference.mean_squared_error),
+        ("mae", reference.mean_absolute_error),
+        ("r2", reference.r2_score),
+    ],
+)
+def test_regression_metrics_equal_scikit_learn(name, function, weights):
+    truth, prediction = rng.normal(size=(2, 200, 3))
+    expected = function(truth, prediction, sample_weight=weights)
+    assert METRICS[name](truth, prediction, weights) == pytest.approx(expected)
+
+
+def test_pinball_equals_scikit_learn():
+    truth, prediction = rng.normal(size=(2, 200, 1))
+    expected = reference.mean_pinball_loss(truth, prediction, alpha=0.9)
+    assert pinball(truth, prediction, None, (0.9,)) == pytest.approx(expected)
+
+
+def test_a_metric_of_the_other_task_is_refused():
+    with pytest.raises(ValueError, match="one of: rmse"):
+        get_metric("accuracy", "regression")
