@@ -1,0 +1,66 @@
+"""Fills the page's template."""
+
+import math
+from importlib.resources import files
+from os import PathLike
+from typing import Any
+
+from tabmkit import __version__
+from tabmkit.estimators.page import figures
+from tabmkit.estimators.page.canvas import import_extra
+from tabmkit.estimators.page.evidence import describe_rows
+from tabmkit.runtime import Predictor
+from tabmkit.tables.atomic import atomic_path
+
+
+def write_page(
+    predictor: Predictor, path: str | PathLike[str], X: Any = None, y: Any = None
+) -> None:
+    """Writes a page about the model and, given X and y, about how it does on those rows."""
+    if (X is None) != (y is None):
+        raise ValueError("Judging the model on rows needs both X and y. Pass both, or neither.")
+    # A missing extra or folder is reported before the slow part.
+    template = _template()
+    import_extra("matplotlib")
+    with atomic_path(path) as temporary:
+        data = None if X is None else describe_rows(predictor, X, y)
+        page = template.render(_describe_model(predictor), data=data)
+        temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _template() -> Any:
+    environment = import_extra("jinja2").Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"number": _number, "count": "{:,}".format, "percent": _percent}
+    return environment.from_string((files(__package__) / "page.html").read_text(encoding="utf-8"))
+
+
+def _describe_model(predictor: Predictor) -> dict[str, Any]:
+    metadata = predictor.metadata
+    report, config = metadata.get("fit_report", {}), metadata.get("config", {})
+    history = metadata.get("history", [])
+    curves = None
+    if history and report:
+        curves = figures.learning_curves(history, report["metric"], report["direction"])
+    sizes = [part.network.k for part in predictor.parts]
+    return {
+        "model": predictor,
+        "version": __version__,
+        "preset": metadata.get("params", {}).get("preset"),
+        "report": report,
+        "config": config,
+        "curves": curves,
+        "n_trained": len({record["network"] for record in history}),
+        "is_pruned": bool(report) and (len(sizes) < report["n_networks"] or sizes[0] < config["k"]),
+    }
+
+
+def _number(value: float | None) -> str:
+    if value is None or math.isnan(value):
+        return "n/a"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
+
+
+def _percent(share: float) -> str:
+    return "n/a" if math.isnan(share) else f"{share:.1%}"
