@@ -1,0 +1,109 @@
+"""Networks that differ in one thing: k (section 5.3), or their adapters (section 3.3)."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import torch
+from sklearn.utils import check_scalar
+
+from tabmkit import nn
+from tabmkit.diagnostics.experiment import Experiment
+from tabmkit.diagnostics.neurons import count_dead
+from tabmkit.estimators.base import TabMEstimator
+from tabmkit.estimators.page.canvas import BLUE, label, new_figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """`table` has a row for each network: `setting`'s column, repeat, score and dead_share."""
+
+    table: pd.DataFrame
+    setting: str  # "k" or "adapters"
+    metric: str
+    direction: str  # "min" or "max"
+
+    def plot(self) -> "Figure":
+        figure, panels = new_figure(2)
+        better = "lower" if self.direction == "min" else "higher"
+        titles = {
+            "score": f"test {self.metric} ({better} is better)",
+            "dead_share": "share of dead neurons",
+        }
+        names = self.table[self.setting].astype(str)
+        for panel, (column, title) in zip(panels, titles.items(), strict=True):
+            means = self.table[column].groupby(names, sort=False).mean()
+            panel.plot(names, self.table[column], ".", color=BLUE, alpha=0.35)
+            panel.plot(means.index, means, "o-" if self.setting == "k" else "o", color=BLUE)
+            panel.margins(x=0.1)
+            label(panel, self.setting, title)
+        return figure
+
+
+def score_against_k(
+    model: TabMEstimator,
+    X: Any,
+    y: Any,
+    X_test: Any,
+    y_test: Any,
+    *,
+    ks: Iterable[int] = (1, 2, 4, 8, 16, 32),
+    n_repeats: int = 3,
+) -> Comparison:
+    """Trains `n_repeats` copies of `model` with each k, and scores them on the test rows."""
+    sizes = sorted({int(check_scalar(k, "k", Integral, min_val=1)) for k in ks})
+    if not sizes:
+        raise ValueError("ks is empty. Give the numbers of members to compare, such as (1, 8, 32).")
+    experiment = Experiment.plan(model, X, y, X_test, y_test)
+    return _compare(experiment, "k", {k: {"changes": {"k": k}} for k in sizes}, n_repeats)
+
+
+def first_adapter_effect(
+    model: TabMEstimator, X: Any, y: Any, X_test: Any, y_test: Any, *, n_repeats: int = 3
+) -> Comparison:
+    """Trains copies of `model` with "all" adapters, "all but first", "first only" and "none".
+
+    These are the paper's TabM-naive, TabM-bad, TabM-mini and MLP, whatever `model.variant` is.
+    """
+    designs: dict[str, dict[str, Any]] = {
+        "all": {"changes": {"variant": "naive"}},
+        "all but first": {"changes": {"variant": "naive"}, "alter": remove_first_adapter},
+        "first only": {"changes": {"variant": "mini"}},
+        "none": {"changes": {"variant": "packed", "k": 1}},
+    }
+    return _compare(Experiment.plan(model, X, y, X_test, y_test), "adapters", designs, n_repeats)
+
+
+def _compare(
+    experiment: Experiment, setting: str, designs: dict[Any, dict[str, Any]], n_repeats: int
+) -> Comparison:
+    check_scalar(n_repeats, "n_repeats", Integral, min_val=1)
+    records = []
+    for name, design in designs.items():
+        for repeat in range(n_repeats):
+            predictor = experiment.train(repeat=repeat, **design)
+            score = experiment.score(predictor, experiment.test_rows)
+            dead = count_dead(predictor, experiment.train_rows.table)
+            records.append((name, repeat, score, dead.share))
+    table = pd.DataFrame(records, columns=[setting, "repeat", "score", "dead_share"])
+    return Comparison(table, setting, experiment.job.metric.name, experiment.job.metric.direction)
+
+
+def remove_first_adapter(module: nn.TabM) -> None:
+    module.blocks[0] = _WithoutInputAdapter(module.blocks[0])
+
+
+class _WithoutInputAdapter(torch.nn.Module):
+    """A `BatchEnsembleLinear` without its r, so that all members mix the features alike."""
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self.weight, self.s, self.bias = layer.weight, layer.s, layer.bias
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.addcmul(self.bias, x @ self.weight, self.s)

@@ -1,0 +1,82 @@
+"""The members' individual loss against that of their collective prediction (section 5.1)."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_scalar
+
+from tabmkit.diagnostics.experiment import Experiment
+from tabmkit.estimators.base import TabMEstimator
+from tabmkit.estimators.explanation import model_metric, sample_rows
+from tabmkit.estimators.page.canvas import BLUE, GREY, ORANGE, count_along_x, label, new_figure
+from tabmkit.estimators.problem import Sample
+from tabmkit.runtime import Predictor
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+COLOURS = {"individual": ORANGE, "collective": BLUE, "k=1": GREY}
+
+
+@dataclass(frozen=True, eq=False)
+class LossCurves:
+    """`table` has the columns curve ("individual", "collective" or "k=1"), epoch, train, test."""
+
+    table: pd.DataFrame
+    loss: str
+
+    def plot(self) -> "Figure":
+        figure, (train, test, both) = new_figure(3)
+        for name, curve in self.table.groupby("curve", sort=False):
+            train.plot(curve["epoch"], curve["train"], color=COLOURS[name], label=name)
+            test.plot(curve["epoch"], curve["test"], color=COLOURS[name])
+            both.plot(curve["train"], curve["test"], ".", color=COLOURS[name])
+        for panel, rows in ((train, "training"), (test, "test")):
+            label(panel, "epoch", f"{rows} {self.loss}")
+            count_along_x(panel)
+        label(both, f"training {self.loss}", f"test {self.loss}")
+        both.invert_xaxis()  # so that training goes from left to right
+        train.legend(frameon=False)
+        return figure
+
+
+def loss_curves(
+    model: TabMEstimator, X: Any, y: Any, X_test: Any, y_test: Any, *, max_rows: int = 2048
+) -> LossCurves:
+    """Trains a copy of `model` and one with k=1, and measures their loss after every epoch.
+
+    The loss is taken without dropout, on at most `max_rows` training rows and as many test rows.
+    """
+    check_scalar(max_rows, "max_rows", Integral, min_val=1)
+    experiment = Experiment.plan(model, X, y, X_test, y_test)
+    samples = [
+        rows.take(sample_rows(len(rows), max_rows))
+        for rows in (experiment.train_rows, experiment.test_rows)
+    ]
+    loss = "log_loss" if experiment.job.problem.target.task == "classification" else "mse"
+    loss = "pinball" if experiment.job.loss.quantiles else loss
+
+    def follow(changes: dict[str, Any]) -> np.ndarray:
+        """(individual and collective, epochs, train and test)"""
+        epochs: list[Any] = []
+        experiment.train(
+            changes, watch=lambda now: epochs.append([_losses(now, rows, loss) for rows in samples])
+        )
+        return np.moveaxis(epochs, -1, 0)
+
+    curves = [*follow({}), follow({"k": 1})[0]]
+    records = [
+        (name, epoch, train, test)
+        for name, curve in zip(COLOURS, curves, strict=True)
+        for epoch, (train, test) in enumerate(curve, 1)
+    ]
+    return LossCurves(pd.DataFrame(records, columns=["curve", "epoch", "train", "test"]), loss)
+
+
+def _losses(predictor: Predictor, rows: Sample, name: str) -> tuple[float, float]:
+    loss, members = model_metric(predictor, name), predictor.member_outputs(rows.table)
+    individual = np.mean([loss(rows.truth, own, rows.weights) for own in members.swapaxes(0, 1)])
+    return float(individual), loss(rows.truth, members.mean(1), rows.weights)

@@ -1,0 +1,72 @@
+"""The share of neurons that no row activates (section 5.4)."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.utils import check_scalar
+from sklearn.utils.validation import check_is_fitted
+
+from tabmkit.estimators.base import TabMEstimator
+from tabmkit.estimators.explanation import hidden_kernel, sample_rows
+from tabmkit.estimators.page.canvas import BLUE, label, new_figure
+from tabmkit.runtime import Predictor
+from tabmkit.runtime.network import Part
+from tabmkit.tables import TypedTable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PAPER_ROWS = 2048
+CHUNK_ROWS = 256
+
+
+@dataclass(frozen=True)
+class DeadNeurons:
+    """The share among all the model's neurons, and among those of each block."""
+
+    share: float
+    by_block: tuple[float, ...]
+
+    def plot(self) -> "Figure":
+        figure, (panel,) = new_figure(1)
+        blocks = [str(number) for number in range(1, len(self.by_block) + 1)]
+        panel.bar_label(panel.bar(blocks, self.by_block, 0.6, color=BLUE), fmt="%.2f")
+        panel.set_ylim(0, max(0.1, *self.by_block) * 1.15)
+        label(panel, "block", "share of dead neurons")
+        return figure
+
+
+def dead_neurons(model: TabMEstimator, X: Any, *, max_rows: int = PAPER_ROWS) -> DeadNeurons:
+    """Counts a fitted model's neurons that stay at zero on every row, in every member.
+
+    The paper uses 2048 training rows. Fewer rows make more neurons look dead.
+    """
+    check_is_fitted(model)
+    check_scalar(max_rows, "max_rows", Integral, min_val=1)
+    table = model.predictor_.schema.read(X)
+    if not len(table):
+        raise ValueError("X has no rows. Pass the rows that the model was fitted on.")
+    return count_dead(model.predictor_, table, max_rows)
+
+
+def count_dead(predictor: Predictor, table: TypedTable, max_rows: int = PAPER_ROWS) -> DeadNeurons:
+    table = table.take(sample_rows(len(table), max_rows))
+    found = defaultdict(list)
+    for part in predictor.parts:
+        for block in range(len(part.network.blocks)):
+            found[block].append(_is_dead(part, block, table))
+    blocks = [np.concatenate(own) for own in found.values()]
+    return DeadNeurons(float(np.concatenate(blocks).mean()), tuple(float(b.mean()) for b in blocks))
+
+
+def _is_dead(part: Part, block: int, table: TypedTable) -> np.ndarray:
+    kernel = hidden_kernel(part, block + 1)
+    is_dead = np.ones(kernel.head_bias.shape, bool)
+    for start in range(0, len(table), CHUNK_ROWS):
+        inputs = part.encoder.transform(table.take(slice(start, start + CHUNK_ROWS)))
+        is_dead &= (kernel(inputs) <= 0).all(axis=0)
+    # Members that share a weight share its neurons; packed members each have their own.
+    return is_dead.all(axis=0) if part.network.blocks[block].weight.ndim == 2 else is_dead.ravel()
