@@ -55,6 +55,11 @@ def test_a_stray_word_among_numbers_is_missing_with_a_warning():
     assert np.isnan(column.read_cell("Oops"))
 
 
+def test_a_stray_word_in_a_tiny_table_does_not_make_a_category():
+    with pytest.warns(UserWarning, match="'oops' read as missing"):
+        assert infer([*PRICES[:7], "oops"])[0].kind == "number"
+
+
 def test_levels_ignore_case_spaces_and_the_type_of_a_number():
     column, table = infer([3, 3.0, "3", " 3.0", "Red ", "RED", None, "N/A", "None"])
     assert column.levels == ("", "3", "none", "red")

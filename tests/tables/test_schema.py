@@ -2,6 +2,7 @@ import json
 import pickle
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -57,6 +58,7 @@ FORMS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*time zone")
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_a_table_reads_as_the_plain_one(frame, form):
     schema, expected = infer_schema(frame)
@@ -202,6 +204,19 @@ def test_a_column_suddenly_missing_or_unseen_is_reported(frame):
         schema.read(frame.assign(size=None))
     with pytest.warns(UserWarning, match="column 'city' are unseen"):
         schema.read(frame.assign(city="Rome"))
+
+
+@pytest.mark.parametrize("form", [lambda d: d, lambda d: d.astype(str), lambda d: d.astype(object)])
+@pytest.mark.parametrize("n_rows", [1, N])
+def test_a_zone_that_comes_or_goes_is_reported(form, n_rows):
+    naive = pd.DataFrame({"t": pd.date_range("2025-01-01", periods=N)})
+    zoned = naive.assign(t=naive.t.dt.tz_localize("Europe/Berlin"))
+    for trained, new in ((naive, zoned), (zoned, naive)):
+        with warnings.catch_warnings(action="error"):
+            schema, _ = infer_schema(form(trained))
+            schema.read(form(trained)[:n_rows])
+        with pytest.warns(UserWarning, match="'t' had (a|no) time zone in training"):
+            schema.read(form(new)[:n_rows])
 
 
 def test_stored_and_pickled_schemas_read_alike(frame):

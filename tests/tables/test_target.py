@@ -29,6 +29,7 @@ def restored(target):
         (pl.Series(["None", "NA", "None"]), np.array(["NA", "None"], object)),
         (pa.array(["7", "007", "7"]), np.array(["007", "7"], object)),
         (["a", "A", "a"], np.array(["A", "a"], object)),
+        (np.array([5, 0, 5], "M8[D]").astype("M8[ns]"), np.array([0, 5], "M8[D]").astype("M8[ns]")),
         (["x", 1, "x"], np.array([1, "x"], object)),
     ],
 )
@@ -83,6 +84,8 @@ def test_rows_left_out_need_no_label():
     target, encoded = infer_target(["a", None, "b", "c"], "classification", rows=np.array([0, 2]))
     assert target.classes.tolist() == ["a", "b"]
     assert encoded.tolist() == [0, 1]
+    with pytest.raises(ValueError, match="data row 3"):
+        infer_target([1, 2, None], "regression", rows=np.array([1, 2]))
 
 
 def test_regression_targets_go_by_name_and_keep_their_decimal_mark():

@@ -74,6 +74,7 @@ class Moments:
     """datetime64 of any unit, in UTC if the column had a zone."""
 
     values: np.ndarray
+    has_zone: bool = False
 
     @cached_property
     def distinct(self) -> Distinct:
@@ -81,7 +82,7 @@ class Moments:
         return Distinct(values.tolist(), index)
 
     def take(self, rows: np.ndarray) -> "Moments":
-        return Moments(self.values[rows])
+        return Moments(self.values[rows], self.has_zone)
 
 
 @dataclass
@@ -181,8 +182,10 @@ def from_arrow(name: str, array: Any) -> Cells:
         return Numbers(numbers.values.astype(bool), numbers.is_missing)
     if pa.types.is_date(kind):
         return from_arrow(name, array.cast(pa.timestamp("ms")))
-    if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
-        return from_numpy(name, _arrow_ticks(array, "M" if pa.types.is_timestamp(kind) else "m"))
+    if pa.types.is_timestamp(kind):
+        return Moments(_arrow_ticks(array, "M"), has_zone=kind.tz is not None)
+    if pa.types.is_duration(kind):
+        return from_numpy(name, _arrow_ticks(array, "m"))
     return from_values(name, array.to_pylist())
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from tabmkit.tables.cells import Cells, Moments, Numbers, Text
 from tabmkit.tables.date_features import CYCLES, DAY, trend
-from tabmkit.tables.date_text import NO_DATE, read_date
+from tabmkit.tables.date_text import NO_DATE, has_zone, read_date
 from tabmkit.tables.names import shown
 from tabmkit.tables.number_text import read_number
 from tabmkit.tables.spelling import (
@@ -135,6 +135,7 @@ class DateColumn(Column):
     origin: int = 0  # microseconds since 1970
     cycles: tuple[str, ...] = ()  # keys of `date_features.CYCLES`
     day_first: bool | None = None  # how 03/04/2025 reads, if training settled it
+    has_zone: bool = False  # in training; only a warning depends on it
     gaps: tuple[str, ...] = ()  # stray words that training read as missing
 
     def read_cell(self, value: Any) -> list[float]:
@@ -242,6 +243,17 @@ class CategoryColumn(Column):
 
 
 KINDS = {kind.kind: kind for kind in (Column, NumberColumn, DateColumn, CategoryColumn)}
+
+
+def zone_in(cells: Cells) -> bool | None:
+    """Whether the column's first date has a time zone; None without any date."""
+    if isinstance(cells, Moments):
+        return None if np.isnat(cells.values).all() else cells.has_zone
+    if isinstance(cells, Text):
+        values = (cell.as_py() for cell in cells.array.drop_null())
+    else:
+        values = (value for value in cells.distinct.values)
+    return next((zone for zone in map(has_zone, values) if zone is not None), None)
 
 
 def _minus(values: np.ndarray, offset: int) -> np.ndarray:

@@ -81,9 +81,14 @@ def order_evidence(texts: Iterable[str]) -> set[bool]:
     return orders
 
 
-def has_zone(text: str) -> bool:
-    fields = _fields(fold(text))
-    return bool(fields["zone"] or fields["offset"]) if fields else text.endswith("Z")
+def has_zone(value: Any) -> bool | None:
+    """None for a cell that is no date."""
+    if not isinstance(value, str):
+        is_date = isinstance(value, date | np.datetime64) and not is_null(value)
+        return getattr(value, "tzinfo", None) is not None if is_date else None
+    if fields := _fields(fold(value)):
+        return bool(fields["zone"] or fields["offset"])
+    return any(mark in value[10:] for mark in "Z+-") if _ISO.fullmatch(value) else None
 
 
 def is_dotted(text: str) -> bool:

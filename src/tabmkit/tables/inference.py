@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tabmkit.tables.cells import Cells, Distinct, Moments, Numbers, Text
-from tabmkit.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn
+from tabmkit.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn, zone_in
 from tabmkit.tables.date_features import CYCLES
 from tabmkit.tables.date_text import NO_DATE, order_evidence, read_date
 from tabmkit.tables.names import listing
@@ -29,6 +29,8 @@ _EXACT_INTEGERS = 2**53
 # With fewer rows than this, values that never repeat say nothing about the column.
 _FEW_ROWS = 20
 _MOST_STRAY_WORDS = 1000
+# The first values usually settle the spelling; reading then names any cell that disagrees.
+_GLANCE = 1000
 
 
 def infer_column(name: str, cells: Cells, spelling: Spelling, *, as_category: bool) -> Column:
@@ -69,7 +71,7 @@ def number_reader(name: str, cells: Distinct, spelling: Spelling) -> NumberColum
     texts = [value for value in census.readable if isinstance(value, str)]
     decimal = spelling.decimal
     if decimal is None and any("," in text or text.count(".") > 1 for text in texts):
-        marks = decimal_evidence(texts)
+        marks = decimal_evidence(texts[:_GLANCE]) or decimal_evidence(texts)
         decimal = marks.pop() if len(marks) == 1 else None
     reason = "numbers as text" if texts else "numbers"
     return NumberColumn(name=name, reason=reason, decimal=decimal, gaps=census.gaps)
@@ -82,8 +84,8 @@ def date_reader(name: str, cells: Distinct, spelling: Spelling) -> DateColumn | 
         return None
     texts = [value for value in census.readable if isinstance(value, str)]
     day_first = spelling.day_first
-    if day_first is None and (orders := order_evidence(texts)):
-        day_first = max(orders)  # If both occur, reading names a cell that disagrees.
+    if day_first is None and (orders := order_evidence(texts[:_GLANCE]) or order_evidence(texts)):
+        day_first = max(orders)
     reason = "dates as text" if texts else "dates"
     return DateColumn(name=name, reason=reason, day_first=day_first, gaps=census.gaps)
 
@@ -106,7 +108,8 @@ class Census:
         if not self.strays:
             return bool(self.readable)
         # Sizes such as 2, 3, "5more" and diagnoses such as 250.1, "V57" are categories.
-        if len(self.readable) <= 10 or len(self.strays) > _MOST_STRAY_WORDS:
+        is_few = len(self.readable) <= (4 if self._rarely_repeats else 10)
+        if is_few or len(self.strays) > _MOST_STRAY_WORDS:
             return False
         share = self.n_stray_rows / (self.n_stray_rows + self.n_readable_rows)
         if len(self.gaps) <= 3:
@@ -169,9 +172,11 @@ def _is_date(value: Any) -> bool:
 
 def _number(column: NumberColumn, cells: Cells, spelling: Spelling) -> Column:
     column = replace(column, decimal=column.decimal or spelling.decimal)
-    values = column.read(cells, spelling)
+    if isinstance(cells, Numbers) and cells.values.dtype.kind == "f":
+        is_float, values = True, cells.values
+    else:
+        is_float, values = False, column.read(cells, spelling)
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    is_float = isinstance(cells, Numbers) and cells.values.dtype.kind == "f"
     if not is_float and _EXACT_INTEGERS <= max(-low, high) < 1e38:
         column = replace(column, offset=int(np.nanmedian(values)))
         values = column.read(cells, spelling)
@@ -196,6 +201,7 @@ def _date(column: DateColumn, cells: Cells, spelling: Spelling) -> Column:
     )
     reason = f"{column.reason}: {', '.join(('trend', *cycles)).replace('_', ' ')}"
     column = replace(column, reason=reason, origin=int(present.min()), cycles=cycles)
+    column = replace(column, has_zone=bool(zone_in(cells)))
     is_constant = span == 0 and np.ptp(column.read(cells, spelling)[0]) == 0
     return _finished(column, 1 - len(present) / len(moments), is_constant)
 

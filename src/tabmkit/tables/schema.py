@@ -18,7 +18,9 @@ from tabmkit.tables.columns import (
     Column,
     DateColumn,
     NumberColumn,
+    zone_in,
 )
+from tabmkit.tables.date_text import has_zone
 from tabmkit.tables.frames import Frame, as_frame, copy_by_blocks, is_pandas
 from tabmkit.tables.inference import infer_column
 from tabmkit.tables.limits import MAX_CELL_LENGTH
@@ -27,7 +29,7 @@ from tabmkit.tables.spelling import MISSING_LEVEL, SPELLING_KEY, Unreadable
 from tabmkit.tables.typed import UNSEEN, TypedTable
 
 # Up to this many rows, reading cell by cell beats setting up arrays.
-_FEW_ROWS = 8
+_FEW_ROWS = 16
 # With fewer rows, a mostly missing or unseen column may be chance.
 _ROWS_TO_JUDGE = 20
 _WORD_LISTS = ("levels", "gaps")
@@ -68,9 +70,10 @@ class Schema:
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """JSON, and each list of words as its UTF-8 bytes and the offset at which each ends."""
-        entries, arrays = [], {}
+        entries = []
+        arrays: dict[str, np.ndarray] = {}
         for position, column in enumerate(self.columns):
-            entry = {"kind": column.kind}
+            entry: dict[str, Any] = {"kind": column.kind}
             for name in (field.name for field in fields(column)):
                 value = getattr(column, name)
                 if name not in _WORD_LISTS:
@@ -126,6 +129,8 @@ class Schema:
                     elif isinstance(column, CategoryColumn):
                         codes.append(column.read_cell(value))
                     elif isinstance(column, DateColumn):
+                        if has_zone(value) not in (None, column.has_zone):
+                            return None
                         numbers += column.read_cell(value)
         except (KeyError, Unreadable):
             return None
@@ -162,7 +167,10 @@ class Schema:
                 elif isinstance(column, CategoryColumn):
                     codes[:, column.codes[0]] = column.read(cells(at), frame.spelling(at))
                 elif isinstance(column, DateColumn):
-                    features = column.read(cells(at), frame.spelling(at))
+                    dates = cells(at)
+                    features = column.read(dates, frame.spelling(at))
+                    if warn and zone_in(dates) not in (None, column.has_zone):
+                        _warn_of_zone(column)
                     for slot, feature in zip(column.numbers, features, strict=True):
                         numbers[:, slot] = feature
         self._replace_infinities(numbers, warn=warn)
@@ -292,6 +300,15 @@ def _is_ordinary(value: Any) -> bool:
     if isinstance(value, str):
         return len(value) <= MAX_CELL_LENGTH
     return not hasattr(value, "__len__") and not isinstance(value, complex)
+
+
+def _warn_of_zone(column: DateColumn) -> None:
+    then, now = ("a", "none") if column.has_zone else ("no", "one")
+    warnings.warn(
+        f"Column {column.name!r} had {then} time zone in training and now has {now}. Times without "
+        "a zone count as UTC: if they are local, give the dates as in training.",
+        stacklevel=4,
+    )
 
 
 def _is_sudden(share: float, training_share: float) -> bool:

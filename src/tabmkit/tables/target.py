@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabmkit.tables.cells import Cells, Distinct, Moments, Numbers
-from tabmkit.tables.columns import NumberColumn
+from tabmkit.tables.columns import CellError, NumberColumn
 from tabmkit.tables.frames import as_cells, as_frame, is_pandas
 from tabmkit.tables.inference import looks_like_codes, number_reader
 from tabmkit.tables.limits import MAX_CLASSES
@@ -84,7 +84,7 @@ class Target:
                 f"{listing(self.names)}."
             )
         if self.classes is not None:
-            return _class_indices(columns[0], self.classes.tolist())
+            return _class_indices(columns[0], list(map(_plain, self.classes)))
         decimals = self.decimals or (None,) * len(columns)
         return np.column_stack([_values(*pair) for pair in zip(columns, decimals, strict=True)])
 
@@ -118,8 +118,16 @@ def infer_target(y: Any, task: str, *, rows: np.ndarray | None = None) -> tuple[
     if task not in ("classification", "regression"):
         raise ValueError(f"The task must be 'classification' or 'regression', not {task!r}.")
     columns, is_vector = _columns_of(y)
-    if rows is not None:
-        columns = [column._replace(cells=column.cells.take(rows)) for column in columns]
+    if rows is None:
+        return _infer(y, task, columns, is_vector)
+    try:
+        kept = [column._replace(cells=column.cells.take(rows)) for column in columns]
+        return _infer(y, task, kept, is_vector)
+    except CellError as error:
+        raise error.renumbered(int(rows[error.args[1]])) from None
+
+
+def _infer(y: Any, task: str, columns: list[_Given], is_vector: bool) -> tuple[Target, np.ndarray]:
     target = Target(task, tuple(column.name for column in columns), None, is_vector)
     if task == "regression":
         target = replace(target, decimals=tuple(map(_decimal_mark, columns)))
@@ -187,9 +195,10 @@ def _values(column: _Given, decimal: str | None) -> np.ndarray:
 
 def _refuse_rows(name: str, is_bad: np.ndarray, problem: str) -> None:
     if is_bad.any():
-        raise ValueError(
-            f"The target {name!r} {problem} in {is_bad.sum():,} of {len(is_bad):,} rows, first in "
-            f"data row {is_bad.argmax() + 1}. Fill in or drop those rows."
+        raise CellError(
+            f"The target {name!r} {problem}",
+            int(is_bad.argmax()),
+            f"and in {is_bad.sum():,} of {len(is_bad):,} rows in all. Fill in or drop those rows.",
         )
 
 
@@ -205,6 +214,8 @@ def _labels(column: _Given) -> Distinct:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]")
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")

@@ -203,9 +203,12 @@ def test_values_that_other_readers_lose(saved):
         ("cover,n\nPartial,5\nBasic,9\nTotal,2\n", ["cover", "n"], 3),
         ("doors,seats,size\n5more,more,low\n" + "2,4,low\n" * 5, ["doors", "seats", "size"], 6),
         ("a,b,c\nx,1,p\n\ny,oops,q\nz,3,r\n", ["a", "b", "c"], 3),
+        ("x\n1,5\n2\n3,25\n", ["x"], 3),
+        ("% notes\n\n@relation r\n@attribute x real\n@data\n1\n", ["x"], 1),
         ("a,b\n", ["a", "b"], 0),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*empty lines")
 def test_no_data_row_is_taken_for_anything_else(saved, text, names, n_rows):
     frame = read_table(saved(text))
     assert (frame.columns.tolist(), len(frame)) == (names, n_rows)
@@ -214,7 +217,11 @@ def test_no_data_row_is_taken_for_anything_else(saved, text, names, n_rows):
 
 @pytest.mark.parametrize(
     "text, message",
-    [("a,b\n1,2\n,\n3,4\n", "rows without any value"), ("5.1,3.5\n4.9,3.0\n", "no header")],
+    [
+        ("a,b\n1,2\n,\n3,4\n", "rows without any value"),
+        ("5.1,3.5\n4.9,3.0\n", "no header"),
+        ("x\n1\n\n2\n", "empty lines"),
+    ],
 )
 def test_doubtful_layouts_warn(saved, text, message):
     with pytest.warns(UserWarning, match=message):

@@ -3,6 +3,7 @@
 import csv
 import re
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,8 @@ from tabmkit.tables.files.layout import (
 from tabmkit.tables.files.sources import Source
 from tabmkit.tables.limits import MAX_CELL_LENGTH, MAX_LINE_LENGTH
 from tabmkit.tables.names import shown
+from tabmkit.tables.number_text import readings
+from tabmkit.tables.spelling import fold
 
 BLOCK_CHARACTERS = 4_000_000
 # In order of preference: a file that splits evenly at commas too has decimal commas.
@@ -39,6 +42,8 @@ def find_delimiter(source: Source) -> str:
     if head and (declared := _DECLARATION.fullmatch(head[0])):
         return declared[1]
     head = [line for line in head if line.strip()]
+    if _is_one_column_of_decimal_commas(head):
+        return ";"
 
     def evenness(delimiter: str) -> int:
         if not any(delimiter in line for line in head):
@@ -53,6 +58,11 @@ def find_delimiter(source: Source) -> str:
     if not any(scores.values()):
         return "\t" if source.format == "tsv" else ","
     return max(scores, key=scores.__getitem__)
+
+
+def _is_one_column_of_decimal_commas(head: list[str]) -> bool:
+    cells = [fold(line) for line in head[1:] if "," in line]
+    return bool(cells) and "," not in head[0] and all(readings(c)[1] is not None for c in cells)
 
 
 def read_delimited(source: Source, delimiter: str) -> Iterator[Any]:
@@ -76,6 +86,12 @@ def read_delimited(source: Source, delimiter: str) -> Iterator[Any]:
             if table is None:
                 table = _parse_any(block, lines, names, delimiter, source.label, n_read)
             n_read += len(block)
+            if len(names) == 1 and any(not line.strip("\r\n") for line in block[: table.num_rows]):
+                warnings.warn(
+                    f'{source.label} has empty lines, which are skipped. Write "" for a row whose '
+                    "value is missing.",
+                    stacklevel=2,
+                )
             check_cell_lengths(table)
             table = without_clutter(table, source.label)
             if not (block := _block(lines)):
@@ -110,9 +126,12 @@ def _block(lines: Iterator[str], most: int | None = None) -> list[str]:
 
 def _parse_plain(block: list[str], names: list[str], delimiter: str) -> Any:
     """Arrow's fast parser, where no quote can mislead it. None unless the rows are regular."""
-    text = "".join(block).encode(errors="replace")
-    if b'"' in text:
+    joined, edge = "".join(block), rf"[^{re.escape(delimiter)}\r\n]"
+    # Each quote must open or close a whole cell that stays on its line.
+    quoted_cell = rf'(?<!{edge})(?:"[^"\r\n]*+")++(?!{edge})'
+    if '"' in joined and not re.fullmatch(rf'(?:[^"]*+{quoted_cell})*+[^"]*+', joined):
         return None
+    text = joined.encode(errors="replace")
     try:
         return pyarrow.csv.read_csv(
             pa.py_buffer(text),

@@ -148,10 +148,8 @@ def _check_names(names: list[str], below: list[Row], label: str) -> None:
     numeric = [at for at in sample if below and all(_is_value(row[at]) for row in below)]
     if numeric and all(_is_value(names[at]) for at in numeric):
         numbers = [readings(fold(names[at]))[0] or 0 for at in numeric]
-        is_ordered = len(set(numbers)) == len(numbers) and sorted(numbers) in (
-            numbers,
-            numbers[::-1],
-        )
+        ordered = sorted(set(numbers))
+        is_ordered = numbers == ordered or (len(numbers) > 5 and numbers[::-1] == ordered)
         repeats_below = any(
             row[at].strip() == names[at] for row in below for at in sample if at not in numeric
         )

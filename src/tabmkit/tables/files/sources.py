@@ -1,6 +1,8 @@
 """Where a table comes from: a path, standard input or an open file, compressed or not."""
 
+import codecs
 import io
+import re
 import shutil
 import sys
 import tempfile
@@ -38,10 +40,8 @@ _SUFFIX_OF_START = {
     b"BZh91AY": ".bz2",
     b"\xfd7zXZ": ".xz",
     b"\x28\xb5\x2f\xfd": ".zst",
-    b'{"': ".jsonl",
-    b"@relation ": ".arff",
-    b"@RELATION ": ".arff",
 }
+_SUFFIX_OF_TEXT = {rb'\{\s*"': ".jsonl", rb"(?i)(?:%[^\n]*+\s++)*+@relation\s": ".arff"}
 
 
 @dataclass(frozen=True)
@@ -129,8 +129,6 @@ def _existing(source: Any) -> Path:
 
 
 def _codec(encoding: str | None) -> str:
-    import codecs
-
     try:
         name = codecs.lookup(encoding or "utf-8").name
         "".encode(name)
@@ -143,10 +141,12 @@ def _codec(encoding: str | None) -> str:
 
 def _suffix(path: Path, name: str) -> str:
     with path.open("rb") as file:
-        start = file.read(16)
+        start = file.read(65_536)
     by_content = (suffix for magic, suffix in _SUFFIX_OF_START.items() if start.startswith(magic))
     by_name = Path(name).suffix.lower()
-    return by_name if by_name == ".json" else next(by_content, by_name)
+    text = start.removeprefix(codecs.BOM_UTF8).lstrip()
+    by_text = (suffix for pattern, suffix in _SUFFIX_OF_TEXT.items() if re.match(pattern, text))
+    return next(by_content, None) or next(by_text, by_name)
 
 
 def _unpacked(path: Path, suffix: str, name: str, label: str) -> tuple[IO[bytes] | None, str]:

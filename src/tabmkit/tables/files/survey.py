@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import pyarrow.compute as pc
 
-from tabmkit.tables.cells import is_arrow_text
+from tabmkit.tables.cells import cast_or_none, is_arrow_text
 from tabmkit.tables.date_text import is_dotted, order_evidence, read_date
 from tabmkit.tables.number_text import decimal_evidence, readings
 from tabmkit.tables.spelling import GAP_WORDS, Ambiguous, Spelling, Unreadable, fold
@@ -68,6 +68,8 @@ def _examine(column: Any) -> _Finding:
     present = column.drop_null() if column.null_count else column
     first = pc.unique(present[:_MOST_VALUES])[:_GLANCE].to_pylist()
     glance = [text for text in first if fold(text) not in GAP_WORDS]
+    if cast_or_none(present[:_GLANCE], "float64") and decimal_evidence(glance[:3]):
+        return _Finding("number", frozenset("."))
     if 2 * sum(readings(fold(text)) != (None, None) for text in glance) >= len(glance):
         return _examine_numbers(present, glance)
     if 2 * sum(map(_is_date, glance)) < len(glance):
