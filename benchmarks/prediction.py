@@ -1,12 +1,13 @@
-"""Prediction speed beside the peers: one raw row, batches, and the command from start to end.
+"""Prediction speed beside the peers: one raw row, batches, the whole command, pruned models.
 
-Speed does not depend on how well a network was trained, so each trains for one epoch.
+Speed does not depend on how well a network was trained, so most train for one epoch.
 pytabkit is timed if it is installed.
 """
 
 import argparse
 import contextlib
 import io
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from pathlib import Path
 import catboost
 import numpy as np
 import pandas as pd
+from sklearn.metrics import root_mean_squared_error
 
 from benchmarks.datasets import Dataset, Rows, load_dataset
 from benchmarks.machine import describe
@@ -29,6 +31,7 @@ from tabmkit import TabMClassifier, TabMRegressor
 DATASETS = ("credit_g", "california", "adult")
 PEER_TRAINING_ROWS = 1000
 BATCH_ROWS = 8096  # what the official example predicts at a time
+PRUNING_ROWS = 8000
 SHAPE = ("k", "n_blocks", "d_block", "d_embedding")
 
 Model = TabMClassifier | TabMRegressor
@@ -156,8 +159,37 @@ def report_command(datasets: list[Dataset]) -> str:
     return f"`tabmkit predict` on 100 rows of {datasets[-1].name}: {seconds:.2f} s."
 
 
+def report_pruning(datasets: list[Dataset]) -> str:
+    """Trained in full, since here the score matters."""
+    dataset = next((each for each in datasets if each.task == "regression"), None)
+    if dataset is None:
+        return "Pruning is measured on a regression dataset, and none was named."
+    train, validation, test = dataset.capped(PRUNING_ROWS).split(0)
+    models = {"None": TabMRegressor(random_state=0).fit(*train)}
+    models["`prune`"] = models["None"].prune(*validation)
+    models["`max_members=1`"] = models["None"].prune(*validation, max_members=1)
+    X = test.X.sample(BATCH_ROWS, replace=True, random_state=0)
+    seconds = median_seconds({name: partial(m.predict, X) for name, m in models.items()}, rounds=5)
+    rows = [
+        [
+            name,
+            model.n_members_,
+            f"{len(pickle.dumps(model)) / 1e3:,.0f}",
+            f"{BATCH_ROWS / seconds[name]:,.0f}",
+            f"{root_mean_squared_error(test.y, model.predict(test.X)):.4g}",
+        ]
+        for name, model in models.items()
+    ]
+    return markdown([f"Pruning on {dataset.name}", "Members", "kB", "Rows/s", "Test RMSE"], rows)
+
+
 def main() -> None:
-    reports = {"row": report_one_row, "batch": report_batch, "command": report_command}
+    reports = {
+        "row": report_one_row,
+        "batch": report_batch,
+        "command": report_command,
+        "pruning": report_pruning,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--datasets", nargs="+", default=DATASETS)

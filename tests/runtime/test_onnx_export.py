@@ -93,6 +93,15 @@ def test_encoders_with_only_some_inputs(
     assert_allclose(outputs["prediction"], predictor.predict(awkward), atol=1e-4, rtol=0)
 
 
+def test_wide_categories_match(variant, draw_predictor, export):
+    X = pd.DataFrame(np.random.default_rng(0).choice([f"c{i}" for i in range(60)], (900, 2)))
+    X.columns = ["a", "b"]
+    predictor = draw_predictor("regression", [(variant, "none")], X)
+    X[:20] = "unseen"
+    outputs = run(export(predictor), X)
+    assert_allclose(outputs["prediction"], predictor.predict(X), atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize("labels", [[False, True], [1.0, 2.0], np.uint8([1, 2]), ["é", "b"]])
 def test_labels_keep_their_type(labels, draw_predictor, export, awkward):
     predictor = draw_predictor("binary", y=np.tile(labels, 100))
@@ -129,8 +138,9 @@ def read_both_ways(training, new, **options):
     return exported, np.hstack([table.numbers, table.codes])
 
 
+WIDE = "東京\u3000\uff21\uff11"
 SENTENCE = "one two three four five six seven eight nine ten"
-LEVELS = ["New York", " padded ", "ÉCOLE", "Нижний Новгород", "東京", "3", "1.5", "007", SENTENCE]
+LEVELS = ["New York", " padded ", "ÉCOLE", "Нижний Новгород", WIDE, "3", "1.5", "007", SENTENCE]
 
 
 @pytest.mark.parametrize("training", [LEVELS, [*LEVELS, None, "unknown"]])

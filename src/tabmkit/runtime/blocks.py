@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tabmkit.tables import Schema, TypedTable
+from tabmkit.tables.columns import CellError
 
 BLOCK_CELLS = 2**21
 MIN_BLOCK_ROWS = 1024
@@ -23,13 +24,9 @@ def map_blocks(schema: Schema, X: Any, function: Callable[[TypedTable], np.ndarr
     result: np.ndarray = np.empty(0)
     for start, end in pairwise(np.linspace(0, shape[0], n_blocks + 1, dtype=int).tolist()):
         try:
-            table = schema.read(sliceable[start:end])
-        except ValueError:
-            table = None
-        if table is None:
-            # Fails again, but the message now counts rows from the start of the table.
-            table = schema.read(sliceable[:end], warn=False).take(slice(start, end))
-        block = function(table)
+            block = function(schema.read(sliceable[start:end]))
+        except CellError as error:
+            raise error.renumbered(start + error.args[1]) from None
         if start == 0:
             result = np.empty((shape[0], *block.shape[1:]), block.dtype)
         result[start:end] = block

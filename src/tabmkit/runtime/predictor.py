@@ -18,7 +18,9 @@ from tabmkit.tables.typed import TypedTable
 # In float32 the last digits of a product depend on the batch's shape. scikit-learn expects
 # 1e-7 of float64 arrays, and for this many rows double precision costs little.
 MAX_DOUBLE_ROWS = 32
-MAX_HELD_OUT_ROWS = 10_000
+# Learning interval widths takes time in proportion to rows times targets.
+MAX_HELD_OUT_CELLS = 10_000
+MIN_HELD_OUT_ROWS = 1000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -156,11 +158,13 @@ class Predictor:
     ) -> "Predictor":
         """Internal: a copy with approximate intervals or sets, from validation rows.
 
-        Given the rows' `table`, interval widths learn from their columns as well.
+        Given the rows' `table`, interval widths learn from their columns as well, and the
+        spread is computed from it instead of read from `spread`.
         """
         if len(truth) == 0:
             return replace(self, calibration=None)
-        rows = np.sort(np.random.default_rng(0).permutation(len(truth))[:MAX_HELD_OUT_ROWS])
+        limit = max(MIN_HELD_OUT_ROWS, MAX_HELD_OUT_CELLS // len(self.target.names))
+        rows = np.sort(np.random.default_rng(0).permutation(len(truth))[:limit])
         prediction, truth = prediction[rows].astype(np.float64), truth[rows]
         if self.target.task == "classification":
             return replace(self, calibration=conformal.calibrate_classes(prediction, truth, False))

@@ -18,6 +18,8 @@ MISSING_INTEGER = np.iinfo(np.int64).min  # what NumPy's NaT is as an integer
 # Runs of spaces are closed up between this many words of a category.
 MAX_WORDS = 8
 MAX_CASE_VARIANTS = 81
+# How East Asian text writes ASCII characters and the space.
+FULL_WIDTH = {code: code + 0xFEE0 for code in range(0x21, 0x7F)} | {0x20: 0x3000}
 
 
 class Typed(NamedTuple):
@@ -110,7 +112,7 @@ def _category(g: Graph, column: CategoryColumn) -> Value:
 
 def _key(text: str, n_words: int) -> str:
     """ASCII in lower case, and one space after each of `n_words + 1` words, present or not."""
-    words = text.encode(errors="replace").lower().decode().split(maxsplit=n_words)
+    words = [word.decode() for word in text.encode(errors="replace").lower().split(None, n_words)]
     return " ".join(words + [""] * (n_words + 2 - len(words)))
 
 
@@ -124,6 +126,7 @@ def _spellings(level: str) -> Iterator[str]:
         for cased in _cased(level):
             yield cased
             yield unicodedata.normalize("NFD", cased)
+        yield from (cased.translate(FULL_WIDTH) for cased in (level, level.upper()))
 
 
 def _cased(level: str) -> list[str]:

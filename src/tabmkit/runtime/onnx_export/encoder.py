@@ -16,13 +16,12 @@ def numeric_inputs(g: Graph, encoder: Encoder, typed: Typed) -> Value:
     return g("Concat", *curves, *(_lookup(g, lookup, typed) for lookup in encoder.lookups), axis=1)
 
 
-def categorical_inputs(g: Graph, encoder: Encoder, typed: Typed) -> list[Value]:
-    """int64 (rows) each"""
+def categorical_inputs(g: Graph, encoder: Encoder, typed: Typed) -> Value:
+    """int64 (rows, features)"""
+    flags = [_flags(g, encoder.flags, typed)] if encoder.flags else []
     # A negative index counts from the end in Gather too, where the entry for unseen levels is.
-    return [_flag(g, flag, typed) for flag in encoder.flags] + [
-        g("Gather", levels.codes.astype(np.int64), typed.codes[levels.column])
-        for levels in encoder.levels
-    ]
+    levels = [g("Gather", f.codes.astype(np.int64), typed.codes[f.column]) for f in encoder.levels]
+    return g("Concat", *flags, *([g.stack(levels)] if levels else []), axis=1)
 
 
 def _curves(g: Graph, curves: Sequence[Curve], typed: Typed) -> Value:
@@ -46,8 +45,8 @@ def _lookup(g: Graph, lookup: Lookup, typed: Typed) -> Value:
     return g("Gather", lookup.values.astype(np.float32), row)
 
 
-def _flag(g: Graph, flag: Flag, typed: Typed) -> Value:
-    x = typed.numbers[flag.column]
-    below, above, missing = map(int, flag.codes)
-    present = g("Where", g("Greater", x, float(flag.threshold)), above, below)
-    return g("Where", g("IsNaN", x), missing, present)
+def _flags(g: Graph, flags: Sequence[Flag], typed: Typed) -> Value:
+    x = g.stack([typed.numbers[flag.column] for flag in flags])
+    below, above, missing = np.array([flag.codes for flag in flags], np.int64).T
+    thresholds = np.array([flag.threshold for flag in flags], np.float64)
+    return g("Where", g("IsNaN", x), missing, g("Where", g("Greater", x, thresholds), above, below))

@@ -30,29 +30,33 @@ def _first_product(g: Graph, part: Part, typed: Typed, n_rows: Value) -> Value:
         embedded = _embed(g, network.embedding, numeric_inputs(g, encoder, typed))
         terms.append(_product(g, g("Flatten", embedded), r[:, :d], first.weight[..., :d, :]))
     if d < d_in:
-        starts = np.cumsum([0, *encoder.cardinalities[:-1]])
-        columns = [
-            g("Where", g("Less", code, 0), -1, g("Add", code, start))
-            for code, start in zip(categorical_inputs(g, encoder, typed), starts, strict=True)
-        ]
-        terms.append(_one_hot_product(g, columns, r[:, d:], first.weight[..., d:, :]))
+        codes = categorical_inputs(g, encoder, typed)
+        weight = first.weight[..., d:, :]
+        terms.append(_one_hot_product(g, codes, encoder.cardinalities, r[:, d:], weight))
     if not terms:
         return g.zeros(g("Concat", [network.k], n_rows, [d_out], axis=0), np.float32)
     return g("Sum", *terms)
 
 
-def _one_hot_product(g: Graph, columns: list[Value], r: np.ndarray, weight: np.ndarray) -> Value:
-    """Gathers the set columns' weights. Column -1 is an added one of zeros: none is set."""
+def _one_hot_product(
+    g: Graph, codes: Value, cardinalities: list[int], r: np.ndarray, weight: np.ndarray
+) -> Value:
+    """Writes the one-hot columns out or gathers the set ones' weights, whichever is smaller."""
+    (k, n_columns), n_features = r.shape, len(cardinalities)
+    starts = np.cumsum([0, *cardinalities[:-1]])
+    if k * n_columns <= n_features * weight[..., 0, :].size:
+        owners = np.arange(n_features).repeat(cardinalities)
+        is_set = g(
+            "Equal", g("Gather", codes, owners, axis=1), np.arange(n_columns) - starts[owners]
+        )
+        return _product(g, g.cast(is_set, np.float32), r, weight)
+    # Column -1 is an added one of zeros, for features that set none.
+    columns = g("Where", g("Less", codes, 0), -1, g("Add", codes, starts))
     if weight.ndim == 3:
-        table = g("Identity", np.pad(r[..., None] * weight, ((0, 0), (0, 1), (0, 0))))
-        # One feature at a time, since each gather is as large as the activations.
-        total = g("Gather", table, columns[0], axis=1)
-        for column in columns[1:]:
-            total = g("Add", total, g("Gather", table, column, axis=1))
-        return total
-    stacked = g.stack(columns)
-    adapters = g("Transpose", g("Gather", np.pad(r.T, ((0, 1), (0, 0))), stacked), perm=[0, 2, 1])
-    return _swap(g, g("MatMul", adapters, g("Gather", weight, stacked)))
+        table = np.pad(r[..., None] * weight, ((0, 0), (0, 1), (0, 0)))
+        return g("ReduceSum", g("Gather", table, columns, axis=1), [2], keepdims=0)
+    adapters = g("Transpose", g("Gather", np.pad(r.T, ((0, 1), (0, 0))), columns), perm=[0, 2, 1])
+    return _swap(g, g("MatMul", adapters, g("Gather", weight, columns)))
 
 
 def _product(g: Graph, x: Value, r: np.ndarray | None, weight: np.ndarray) -> Value:
