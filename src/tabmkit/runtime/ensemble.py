@@ -62,9 +62,11 @@ class Ensemble:
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:
-    logits -= logits.max(axis=-1, keepdims=True)
-    np.exp(logits, out=logits)
-    logits /= logits.sum(axis=-1, keepdims=True)
+    # Classes first: NumPy reduces a short last axis one row at a time.
+    by_class = logits.transpose(2, 0, 1).copy()
+    by_class -= by_class.max(axis=0)
+    np.exp(by_class, out=by_class)
+    np.divide(by_class, by_class.sum(axis=0), out=logits.transpose(2, 0, 1))
     return logits
 
 

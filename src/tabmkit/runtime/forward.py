@@ -14,6 +14,7 @@ from tabmkit.tables.encoder import Inputs
 TILE_VALUES = 2**17
 # A product with fewer rows spends most of its time reading the weights.
 MIN_PRODUCT_ROWS = 256
+SMALLEST_MOVED_ADAPTER = 1e-6
 
 Buffer = np.ndarray | None  # flat memory to write into; None allocates
 
@@ -22,7 +23,8 @@ class _Step(NamedTuple):
     """What follows one block's product z: `max(z * s, floor) * next_r`, then `next_weight`.
 
     relu(z + b) is max(z, -b) + b. The added b is constant, so it is carried into the next
-    block's bias in advance, which saves a pass over the activations.
+    block's bias in advance, which saves a pass over the activations. A positive s commutes with
+    the maximum, so it is merged into `next_r`, which saves another.
     """
 
     s: np.ndarray | None
@@ -137,8 +139,11 @@ def _plan_steps(network: Network, dtype: type[np.floating]) -> tuple[list[_Step]
     block, steps = network.blocks[0], []
     bias = np.zeros((network.k, 1)) + block.bias
     for following in (*network.blocks[1:], network.head):
+        s, floor, r = block.s, -bias, following.r
+        if s is not None and s.min() > SMALLEST_MOVED_ADAPTER:
+            s, floor, r = None, floor / s, s if r is None else s.astype(np.float64) * r
         weight = np.ascontiguousarray(following.weight, dtype)
-        steps.append(_Step(cast(block.s), -bias.astype(dtype), cast(following.r), weight))
+        steps.append(_Step(cast(s), floor.astype(dtype), cast(r), weight))
         block, bias = following, _apply(following, bias)
     return steps, bias.astype(dtype)
 
