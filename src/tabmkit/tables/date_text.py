@@ -81,6 +81,14 @@ def order_evidence(texts: Iterable[str]) -> set[bool]:
     return orders
 
 
+def looks_like_date(text: str) -> bool:
+    """Whether it is a date in either order of day and month."""
+    try:
+        return _read_text(text, None) != NO_DATE
+    except Unreadable as error:
+        return isinstance(error, Ambiguous)
+
+
 def has_zone(value: Any) -> bool | None:
     """None for a cell that is no date."""
     if not isinstance(value, str):

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from tabmkit.tables.date_text import read_date
+from tabmkit.tables.date_text import looks_like_date
 from tabmkit.tables.files.arrays import is_true, number_array, text_array
 from tabmkit.tables.limits import check_width
 from tabmkit.tables.names import check_unique, listing
 from tabmkit.tables.number_text import readings
-from tabmkit.tables.spelling import GAP_WORDS, UNNAMED, Ambiguous, Unreadable, fold
+from tabmkit.tables.spelling import GAP_WORDS, UNNAMED, fold
 
 Row = Sequence[str]
 
@@ -133,13 +133,7 @@ def _is_value(cell: str) -> bool:
     """A number or a date."""
     if not any(map(str.isdigit, cell[:40])):
         return False
-    if readings(fold(cell)) != (None, None):
-        return True
-    try:
-        read_date(cell, None)
-    except Unreadable as error:
-        return isinstance(error, Ambiguous)
-    return True
+    return readings(fold(cell)) != (None, None) or looks_like_date(cell)
 
 
 def _check_names(names: list[str], below: list[Row], label: str) -> None:

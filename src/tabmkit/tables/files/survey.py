@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import pyarrow.compute as pc
 
 from tabmkit.tables.cells import cast_or_none, is_arrow_text
-from tabmkit.tables.date_text import is_dotted, order_evidence, read_date
+from tabmkit.tables.date_text import is_dotted, looks_like_date, order_evidence
 from tabmkit.tables.number_text import decimal_evidence, readings
-from tabmkit.tables.spelling import GAP_WORDS, Ambiguous, Spelling, Unreadable, fold
+from tabmkit.tables.spelling import GAP_WORDS, Spelling, fold
 
 _GLANCE = 40
 _MOST_VALUES = 20_000
@@ -72,7 +72,7 @@ def _examine(column: Any) -> _Finding:
         return _Finding("number", frozenset("."))
     if 2 * sum(readings(fold(text)) != (None, None) for text in glance) >= len(glance):
         return _examine_numbers(present, glance)
-    if 2 * sum(map(_is_date, glance)) < len(glance):
+    if 2 * sum(map(looks_like_date, glance)) < len(glance):
         return _Finding("")
     # Only dates that end in the year can be read in two orders.
     texts = _distinct(present, r"^\D*\d\d?[-/.] ?\d")
@@ -92,11 +92,3 @@ def _examine_numbers(present: Any, glance: list[str]) -> _Finding:
 def _distinct(column: Any, pattern: str) -> list[str]:
     values = pc.unique(column)
     return values.filter(pc.match_substring_regex(values, pattern))[:_MOST_VALUES].to_pylist()
-
-
-def _is_date(text: str) -> bool:
-    try:
-        read_date(text, None)
-    except Unreadable as error:
-        return isinstance(error, Ambiguous)
-    return True
