@@ -1,6 +1,7 @@
 """How a command ends when something goes wrong, and how it shows warnings."""
 
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ MISTAKE = 2
 # As a shell reports SIGINT and SIGPIPE.
 INTERRUPTED = 130
 PIPE_CLOSED = 141
+_OUT_OF_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory")
 
 
 @contextmanager
@@ -33,11 +35,18 @@ def explained() -> Iterator[None]:
     except (ValueError, OSError, ModuleNotFoundError) as error:
         tell(f"Error: {_message(error)}")
         raise typer.Exit(MISTAKE) from None
+    except (MemoryError, RuntimeError) as error:
+        # PyTorch has no exception of its own for running out of memory on the CPU.
+        if not isinstance(error, MemoryError) and not _OUT_OF_MEMORY.search(str(error)):
+            raise
+        tell("Error: Out of memory. Use fewer rows, or lower k, d_block or batch_size with --set.")
+        raise typer.Exit(MISTAKE) from None
 
 
 def _message(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror}: {error.filename}." if error.filename else f"{error.strerror}."
+        where = f": '{error.filename}'. Check the path" if error.filename else ""
+        return f"{error.strerror}{where}."
     return str(error)
 
 
@@ -52,5 +61,5 @@ def _plain_warnings() -> Iterator[None]:
             tell(f"Warning: {message}")
 
     with warnings.catch_warnings():
-        warnings.showwarning = show  # type: ignore[assignment]
+        warnings.showwarning = show
         yield

@@ -88,7 +88,7 @@ def _predictions(
     predictor: "Predictor", batch: "pa.Table", coverage: float | None, spread: bool, members: bool
 ) -> dict[str, "np.ndarray"]:
     suffixes, classes = _suffixes(predictor), predictor.target.classes
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
 
     def add(stem: str, values: "np.ndarray", suffixes: list[str] = suffixes) -> None:
         each = values.reshape(batch.num_rows, len(suffixes)).T
@@ -133,7 +133,19 @@ def _with_kept(batch: "pa.Table", keep: list[str], predictions: dict[str, Any]) 
     names = [find_column(name, batch.column_names) for name in keep]
     if taken := [name for name in names if name in predictions]:
         raise ValueError(f"The result has its own column {taken[0]!r}. Rename the one to keep.")
-    return {name: batch[name] for name in names} | predictions
+    kept = {name: batch[name] for name in names}
+    return kept | {name: _as_arrow(values) for name, values in predictions.items()}
+
+
+def _as_arrow(values: "np.ndarray") -> Any:
+    """Given NumPy arrays, the Parquet and Feather writers would import pandas."""
+    from tabmkit.tables.files.arrays import number_array, text_array
+
+    if values.dtype.kind == "b":
+        return number_array(values.view("uint8")).cast("bool")
+    if values.dtype.kind in "OU":
+        return text_array(list(map(str, values)))
+    return number_array(values) if values.dtype.kind in "iuf" else values
 
 
 def _no_longer_than(n_rows: int, batches: Iterator["pa.Table"]) -> Iterator["pa.Table"]:

@@ -2,15 +2,16 @@
 
 import ast
 import difflib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 _OWN_FLAGS = {"preset": "--preset", "random_state": "--seed", "time_limit": "--time-limit"}
 _BOOLEANS = {"true": True, "false": False}
 
 
-def parse_settings(assignments: Sequence[str], known: Collection[str]) -> dict[str, Any]:
-    settings = {}
+def parse_settings(assignments: Sequence[str], known: Mapping[str, list[Any]]) -> dict[str, Any]:
+    """`known` gives what each argument may be, in scikit-learn's notation."""
+    settings: dict[str, Any] = {}
     for assignment in assignments:
         typed, _, text = (part.strip() for part in assignment.partition("="))
         name = typed.lower().replace("-", "_")
@@ -22,6 +23,10 @@ def parse_settings(assignments: Sequence[str], known: Collection[str]) -> dict[s
             raise ValueError(_unknown(typed, name, known))
         if name == "categorical_features" and not text.startswith("["):
             settings[name] = [column.strip() for column in text.split(",")]
+        elif text.lower() in _BOOLEANS:
+            # Elsewhere it stays a word and is refused, because True would pass for the number 1.
+            is_switch = "boolean" in known[name] or "verbose" in known[name]
+            settings[name] = _BOOLEANS[text.lower()] if is_switch else text
         else:
             settings[name] = _value(text)
     return settings
@@ -32,7 +37,7 @@ def _value(text: str) -> Any:
     try:
         return ast.literal_eval(text)
     except (ValueError, TypeError, SyntaxError):
-        return _BOOLEANS.get(text.lower(), text)
+        return text
 
 
 def _unknown(typed: str, name: str, known: Collection[str]) -> str:

@@ -80,13 +80,14 @@ def _columns_by_kind(columns: Sequence["Column"]) -> list[str]:
 
 
 def _training(report: dict[str, Any], n_members: int) -> Iterator[tuple[str, str]]:
-    rows = f"{report['n_train_rows']:,} to train on, {report['n_validation_rows']:,} to validate on"
     if report["n_networks"] > 1:
-        course = counted(report["n_networks"], "network")
-        rows = rows.replace("to train on", "to train each network on")
+        course, use = counted(report["n_networks"], "network"), "to train each network on"
     else:
-        course = f"best epoch {report['best_epoch']} of {report['n_epochs']}"
-    yield "Rows", rows
+        course, use = f"best epoch {report['best_epoch']} of {report['n_epochs']}", "to train on"
+    yield (
+        "Rows",
+        f"{report['n_train_rows']:,} {use}, {report['n_validation_rows']:,} to validate on",
+    )
     yield "Model", counted(n_members, "member")
     ending = _ENDINGS.get(report["stopped_by"], "")
     yield "Training", f"{report['fit_seconds']:.1f} s on {report['device']}, {course}{ending}"

@@ -46,7 +46,7 @@ GroupColumn = Annotated[
 TimeLimit = Annotated[
     float | None, Option(metavar="SECONDS", help="Stop by then, with the best model so far.")
 ]
-Seed = Annotated[int, Option(metavar="N", help="One seed gives one model.")]
+Seed = Annotated[int, Option(metavar="N", min=0, max=2**32 - 1, help="One seed gives one model.")]
 Settings = Annotated[
     list[str] | None,
     Option(
@@ -173,11 +173,12 @@ def _read(file: TableFile, roles: Roles, output: str) -> tuple["pd.DataFrame", A
 
 def _estimator(y: Any, task: Task | None, settings: list[str] | None, **given: Any) -> "Estimator":
     from tabmkit.estimators import TabMClassifier, TabMRegressor
+    from tabmkit.estimators.constraints import CONSTRAINTS
     from tabmkit.tables import infer_task
 
     is_classes = (task or infer_task(y)) == Task.classification
     model = (TabMClassifier if is_classes else TabMRegressor)(verbose=1, **given)
-    return model.set_params(**parse_settings(settings or [], model.get_params()))
+    return model.set_params(**parse_settings(settings or [], CONSTRAINTS))
 
 
 def _finish(model: "Estimator", output: str, task: Task | None) -> None:

@@ -1,0 +1,89 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from tabmkit import Predictor, TabMRegressor
+
+
+@pytest.fixture
+def scores(tabmkit):
+    def run(*arguments, **streams):
+        result = tabmkit("evaluate", *arguments, "--json", **streams)
+        assert result.status == 0, result.err
+        return json.loads(result.out, parse_constant=pytest.fail)["metrics"]
+
+    return run
+
+
+def test_a_classifier_scores_as_in_scikit_learn(scores, classifier, data, customers):
+    model, y = Predictor.load(classifier), customers["churn"]
+    shares = np.tile(model.metadata["fit_report"]["baseline_prediction"], (len(y), 1))
+    found = scores(classifier, data)
+    assert found["log_loss"] == {
+        "score": pytest.approx(metrics.log_loss(y, model.predict_proba(customers))),
+        "baseline": pytest.approx(metrics.log_loss(y, shares)),
+        "direction": "min",
+    }
+    assert found["accuracy"]["score"] == pytest.approx(np.mean(model.predict(customers) == y))
+    assert found["roc_auc"]["baseline"] == 0.5
+
+
+def test_several_targets_score_as_in_scikit_learn(scores, two_targets, data, customers):
+    y, prediction = customers[["spend", "usage"]], Predictor.load(two_targets).predict(customers)
+    expected = metrics.root_mean_squared_error(y, prediction)
+    assert scores(two_targets, data)["rmse"]["score"] == pytest.approx(expected)
+
+
+def test_quantiles_are_scored_by_pinball_loss(scores, quantiles, data, customers):
+    low, high = Predictor.load(quantiles).predict(customers).T
+    losses = [
+        metrics.mean_pinball_loss(customers["spend"], prediction, alpha=alpha)
+        for prediction, alpha in ((low, 0.1), (high, 0.9))
+    ]
+    found = scores(quantiles, data)
+    assert list(found) == ["pinball"]
+    assert found["pinball"]["score"] == pytest.approx(np.mean(losses))
+
+
+def test_an_undefined_score_is_null_or_says_so(tabmkit, scores, classifier, customers):
+    text = customers[customers["churn"] == "no"].to_csv(index=False).encode()
+    assert scores(classifier, "-", stdin=text)["roc_auc"]["score"] is None
+    lines = tabmkit("evaluate", classifier, "-", stdin=text).out.splitlines()
+    assert ["roc_auc", "undefined", "undefined"] in [line.split()[:3] for line in lines]
+
+
+def test_decimal_commas_reach_the_target_too(scores, regressor, data, customers):
+    text = customers.to_csv(sep=";", decimal=",", index=False).encode()
+    assert scores(regressor, "-", stdin=text) == scores(regressor, data)
+
+
+def test_a_model_fitted_on_arrays_takes_a_named_target(tabmkit, scores, customers, tmp_path):
+    table = customers[["spend", "age", "usage"]]
+    X, y = table[["age", "usage"]].to_numpy(), table["spend"].to_numpy()
+    model = TabMRegressor(k=2, d_block=8, max_epochs=2, n_bags=1, random_state=0).fit(X, y)
+    model.save(path := tmp_path / "model.tabm")
+    text = table.to_csv(index=False).encode()
+    assert "--target" in tabmkit("evaluate", path, "-", stdin=text).refusal()
+    found = scores(path, "-", "--target", "spend", stdin=text)
+    assert found["r2"]["score"] == pytest.approx(model.score(X, y))
+
+
+def test_a_model_without_a_training_report_has_no_baseline(
+    tabmkit, scores, regressor, data, tmp_path
+):
+    replace(Predictor.load(regressor), metadata={}).save(path := tmp_path / "bare.tabm")
+    assert scores(path, data)["rmse"] == scores(regressor, data)["rmse"] | {"baseline": None}
+    assert "regression of 'spend'" in tabmkit("inspect", path).out
+
+
+def test_mistakes_are_explained(tabmkit, classifier, customers):
+    for table, message in [
+        (customers.drop(columns="churn"), "'churn' is missing"),
+        (customers.assign(churn="maybe"), "'maybe'"),
+        (customers[:0], "no rows"),
+    ]:
+        text = table.to_csv(index=False).encode()
+        assert message in tabmkit("evaluate", classifier, "-", stdin=text).refusal()

@@ -1,0 +1,78 @@
+"""The examples in README.md, and in each page under docs/ that holds <!-- tested -->, must run.
+
+A page's examples run in order, in one namespace and in one folder, which starts with the tables
+of examples/demo_data.py. Of shell blocks, only the lines that start with `tabmkit ` are run.
+"""
+
+import os
+import re
+import runpy
+import subprocess
+import sysconfig
+import textwrap
+from pathlib import Path
+
+import pytest
+import typer
+
+from tabmkit.cli import app
+
+ROOT = Path(__file__).parents[1]
+DOCS = sorted((ROOT / "docs").rglob("*.md"))
+PAGES = [ROOT / "README.md", *(p for p in DOCS if "<!-- tested -->" in p.read_text("utf-8"))]
+BLOCK = re.compile(r"^ *```(\w*)[^\n]*\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
+
+
+def examples(text):
+    """("python", code) and ("sh", command) pairs. Code keeps its line numbers in the page."""
+    for block in BLOCK.finditer(text):
+        language, body = block[1], textwrap.dedent(block[2])
+        if language == "python":
+            yield "python", "\n" * text.count("\n", 0, block.start(2)) + body
+        elif language in ("console", "sh", "bash"):
+            lines = body.replace("\\\n", " ").splitlines()
+            # Where there are prompts, the other lines are output.
+            prompted = [line.removeprefix("$ ") for line in lines if line.startswith("$ ")]
+            yield from (("sh", line) for line in prompted or lines if line.startswith("tabmkit "))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    found = list(examples(page.read_text("utf-8")))
+    assert found, f"{page.name} has no example."
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+    runpy.run_path(ROOT / "examples" / "demo_data.py")
+    namespace = {}
+    for language, code in found:
+        if language == "python":
+            exec(compile(code, page, "exec"), namespace)
+        else:
+            subprocess.run(code, shell=True, check=True, stdin=subprocess.DEVNULL)
+
+
+def test_examples_are_found_among_output_and_other_blocks():
+    page = (
+        "```python\nx = 1\n```\n```text\ntabmkit fit DATA\n```\n"
+        "```console\n$ tabmkit --version\ntabmkit 1.0\n```\n"
+        "- In a list:\n  ```sh\n  make test\n  tabmkit inspect\\\n  m.tabm\n  ```\n"
+    )
+    assert list(examples(page)) == [
+        ("python", "\nx = 1\n"),
+        ("sh", "tabmkit --version"),
+        ("sh", "tabmkit inspect m.tabm"),
+    ]
+
+
+def test_the_manual_names_every_command_and_option():
+    manual = (ROOT / "docs" / "cli.md").read_text("utf-8")
+    commands = typer.main.get_command(app).commands
+    options = {
+        flag
+        for command in commands.values()
+        for parameter in command.params
+        for flag in (*parameter.opts, *parameter.secondary_opts)
+        if flag.startswith("--")
+    }
+    assert options - set(re.findall(r"--[a-z-]+", manual)) == set()
+    assert [name for name in commands if f"tabmkit {name} " not in manual] == []
