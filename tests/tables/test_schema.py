@@ -68,7 +68,7 @@ def test_every_form_of_a_table_reads_as_the_plain_one(frame, form):
     assert_same(schema.read(other), expected)
 
 
-@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.coo_array, sparse.lil_array])
+@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.coo_array, sparse.dok_array])
 def test_sparse_reads_as_dense(kind):
     dense = np.random.default_rng(0).poisson(0.5, (N, 40)).astype(float)
     assert_array_equal(infer_schema(kind(dense))[1].numbers, dense)

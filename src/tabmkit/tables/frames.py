@@ -48,12 +48,12 @@ def as_frame(X: Any) -> Frame:
         raise ValueError(f"Expected a table, got the path {str(X)!r}. Read it with read_table.")
     if is_pandas(X, "DataFrame"):
         return _from_pandas(X)
+    if hasattr(X, "tocsc"):  # before mappings, because a DOK matrix is a dict
+        return _from_sparse(X)
     if isinstance(X, Mapping):
         return _from_records([X]) if is_record(X) else _from_columns(X)
     if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
         return _from_records(X)
-    if hasattr(X, "tocsc"):
-        return _from_sparse(X)
     if hasattr(X, "collect_schema") and hasattr(X, "collect"):  # a Polars LazyFrame
         X = X.collect()
     if hasattr(X, "__arrow_c_stream__") and (hasattr(X, "schema") or hasattr(X, "columns")):
