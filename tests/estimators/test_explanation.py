@@ -14,6 +14,7 @@ from tabmkit import TabMClassifier, TabMRegressor
 from tabmkit.estimators import explanation
 
 TINY = {"k": 3, "n_blocks": 2, "d_block": 16, "max_epochs": 8, "batch_size": 64, "n_bags": 1}
+TINY |= {"preset": "paper", "n_bins": 8, "learning_rate": 0.01}
 rng = np.random.default_rng(0)
 X = pd.DataFrame(
     {
@@ -127,3 +128,9 @@ def test_representations_of_one_record_and_of_no_rows(model):
     record = model.member_representations(X.iloc[0].to_dict())
     assert_allclose(record[1][0], model.member_representations(X)[1][0], atol=1e-5)
     assert_array_equal([own.shape for own in model.member_representations(X[:0])], [(0, 16)] * 3)
+
+
+@pytest.mark.parametrize("column", ["plan", "size"])
+def test_representations_of_only_categories_or_only_numbers(column):
+    model = TabMRegressor(**TINY | {"max_epochs": 1}, random_state=0).fit(X[[column]], y)
+    assert np.shape(model.member_representations(X)) == (3, 400, 16)

@@ -140,7 +140,7 @@ def test_a_diverging_network_does_not_flatten_the_others(drawn):
         for network, own in enumerate(scores)
         for epoch, score in enumerate(own, 1)
     ]
-    training, validation = figures.learning_curves(history, "r2", "max")
+    training, validation = figures.learning_curves(history, "max")
     assert 0.9 < training.get_ylim()[1] < 5
     assert -5 < validation.get_ylim()[0] < 0.1
     assert [dot.get_xdata()[0] for dot in validation.lines[1::2]] == [2, 3, 1]

@@ -65,7 +65,7 @@ def loss_curves(
         experiment.train(
             changes, watch=lambda now: epochs.append([_losses(now, rows, loss) for rows in samples])
         )
-        return np.moveaxis(epochs, -1, 0)
+        return np.array(epochs).transpose(2, 0, 1)
 
     curves = [*follow({}), follow({"k": 1})[0]]
     records = [

@@ -10,7 +10,7 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from tabmkit.estimators.base import TabMEstimator
-from tabmkit.estimators.explanation import hidden_kernel, sample_rows
+from tabmkit.estimators.explanation import activations, sample_rows
 from tabmkit.estimators.page.canvas import BLUE, label, new_figure
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.network import Part
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PAPER_ROWS = 2048
-CHUNK_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -56,17 +55,20 @@ def count_dead(predictor: Predictor, table: TypedTable, max_rows: int = PAPER_RO
     table = table.take(sample_rows(len(table), max_rows))
     found = defaultdict(list)
     for part in predictor.parts:
-        for block in range(len(part.network.blocks)):
-            found[block].append(_is_dead(part, block, table))
+        for block, is_dead in enumerate(_dead_by_block(part, table)):
+            found[block].append(is_dead)
     blocks = [np.concatenate(own) for own in found.values()]
     return DeadNeurons(float(np.concatenate(blocks).mean()), tuple(float(b.mean()) for b in blocks))
 
 
-def _is_dead(part: Part, block: int, table: TypedTable) -> np.ndarray:
-    kernel = hidden_kernel(part, block + 1)
-    is_dead = np.ones(kernel.head_bias.shape, bool)
-    for start in range(0, len(table), CHUNK_ROWS):
-        inputs = part.encoder.transform(table.take(slice(start, start + CHUNK_ROWS)))
-        is_dead &= (kernel(inputs) <= 0).all(axis=0)
+def _dead_by_block(part: Part, table: TypedTable) -> list[np.ndarray]:
+    blocks = part.network.blocks
+    active = [np.zeros((part.network.k, block.weight.shape[-1]), bool) for block in blocks]
+    for _, outputs in activations(part, table):
+        for is_active, output in zip(active, outputs, strict=True):
+            is_active |= output.any(axis=1)
     # Members that share a weight share its neurons; packed members each have their own.
-    return is_dead.all(axis=0) if part.network.blocks[block].weight.ndim == 2 else is_dead.ravel()
+    return [
+        ~np.ravel(is_active.any(axis=0) if block.weight.ndim == 2 else is_active)
+        for block, is_active in zip(blocks, active, strict=True)
+    ]

@@ -1,6 +1,7 @@
 """What a fitted model relies on, and what its members compute on the way to a prediction."""
 
-from dataclasses import replace
+import math
+from collections.abc import Iterator
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -13,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 from tabmkit.metrics import METRICS, Metric, get_metric, pinball
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.blocks import map_blocks
-from tabmkit.runtime.forward import Kernel
-from tabmkit.runtime.network import Layer, Part
+from tabmkit.runtime.embed import make_embedder
+from tabmkit.runtime.network import Part
 from tabmkit.tables import TypedTable
 
 if TYPE_CHECKING:
@@ -58,35 +59,39 @@ class ExplanationMixin:
         check_is_fitted(self)
         parts = self.predictor_.parts
         widths = [part.network.head.weight.shape[1] for part in parts for _ in part.member_weights]
+        part_ends = np.cumsum([math.prod(part.network.head.weight.shape[:2]) for part in parts])
 
         def side_by_side(table: TypedTable) -> np.ndarray:
-            hidden, start = np.empty((len(table), sum(widths)), np.float32), 0
-            for part in parts:
-                start += _fill_with_last_layer(hidden[:, start:], part, table)
+            hidden = np.empty((len(table), sum(widths)), np.float32)
+            for part, own in zip(parts, np.split(hidden, part_ends[:-1], axis=1), strict=True):
+                for rows, outputs in activations(part, table):
+                    own[rows] = np.hstack(list(outputs[-1]))
             return hidden
 
         hidden = map_blocks(self.predictor_.schema, X, side_by_side)
         return np.split(hidden, np.cumsum(widths)[:-1], axis=1)
 
 
-def _fill_with_last_layer(out: np.ndarray, part: Part, table: TypedTable) -> int:
-    """Writes the first columns of `out`, one member after another, and returns how many."""
-    kernel = hidden_kernel(part, len(part.network.blocks))
-    width = kernel.head_bias.size
-    size = max(1, CHUNK_VALUES // width)
+def activations(part: Part, table: TypedTable) -> Iterator[tuple[slice, list[np.ndarray]]]:
+    """For one chunk of rows after another, every block's output (k, rows, width).
+
+    Prediction's own forward pass folds layers into each other, so it never holds these values.
+    """
+    network, sizes = part.network, part.encoder.cardinalities
+    embed = make_embedder(network.embedding, np.float32)
+    size = max(1, CHUNK_VALUES // (network.k * max(network.blocks[0].weight.shape[-2:])))
     for start in range(0, len(table), size):
         rows = slice(start, start + size)
-        out[rows, :width] = kernel(part.encoder.transform(table.take(rows))).reshape(-1, width)
-    return width
-
-
-def hidden_kernel(part: Part, n_blocks: int) -> Kernel:
-    """Maps a part's inputs to the activations (rows, k, width) after its first `n_blocks`."""
-    blocks, k = part.network.blocks[:n_blocks], part.network.k
-    width = blocks[-1].weight.shape[-1]
-    identity = np.broadcast_to(np.eye(width, dtype=np.float32), (k, width, width))
-    head = Layer(identity, np.zeros((k, width), np.float32))
-    return Kernel(replace(part.network, blocks=blocks, head=head), part.encoder.cardinalities)
+        numeric, codes = part.encoder.transform(table.take(rows))
+        one_hot = (own[:, None] == np.arange(n) for own, n in zip(codes.T, sizes, strict=True))
+        x = np.hstack([embed(numeric).reshape(len(numeric), -1), *one_hot], dtype=np.float32)
+        outputs = []
+        for block in network.blocks:
+            x = (x if block.r is None else x * block.r[:, None]) @ block.weight
+            x = x if block.s is None else x * block.s[:, None]
+            x = np.maximum(x + block.bias[..., None, :], 0)
+            outputs.append(x)
+        yield rows, outputs
 
 
 def sample_rows(n_rows: int, max_rows: int, seed: int | None = 0) -> np.ndarray:

@@ -14,6 +14,7 @@ from tabmkit.estimators.explanation import (
 from tabmkit.estimators.page import figures
 from tabmkit.metrics import METRICS, Metric
 from tabmkit.runtime import Predictor
+from tabmkit.runtime.network import Part
 from tabmkit.tables import TypedTable
 
 MAX_ROWS = 20_000
@@ -21,6 +22,7 @@ MAX_TARGETS = 6
 N_BARS = 20
 # Shuffling costs columns x rows x repeats predictions, so large models get fewer of the last two.
 MULTIPLICATIONS_FOR_IMPORTANCE = 3e11
+MULTIPLICATIONS_PER_INPUT = 2000  # about as slow as encoding and embedding one value
 FEWEST_SHUFFLED_ROWS, MOST_SHUFFLED_ROWS, MOST_REPEATS = 100, 2000, 5
 
 
@@ -52,11 +54,7 @@ def _scores(
 def _importance(
     predictor: Predictor, table: TypedTable, truth: np.ndarray, prediction: np.ndarray
 ) -> dict[str, Any]:
-    per_row = sum(
-        part.network.k * layer.weight.shape[-2] * layer.weight.shape[-1]
-        for part in predictor.parts
-        for layer in (*part.network.blocks, part.network.head)
-    )
+    per_row = sum(map(_multiplications_per_row, predictor.parts))
     affordable = int(MULTIPLICATIONS_FOR_IMPORTANCE / (per_row * len(predictor.schema.used) or 1))
     rows = sample_rows(len(table), min(max(affordable, FEWEST_SHUFFLED_ROWS), MOST_SHUFFLED_ROWS))
     n_repeats = min(max(affordable // len(rows), 1), MOST_REPEATS)
@@ -65,14 +63,23 @@ def _importance(
         metric = METRICS["log_loss"]
     found = column_importances(predictor, table.take(rows), truth[rows], metric, n_repeats)
     top = found.sort_values("importance", ascending=False, kind="stable").head(N_BARS)
-    lengths = 100 * top["importance"].clip(lower=0) / (max(top["importance"].max(), 0) or 1)
+    largest = top["importance"].abs().max() or 1
+    lengths = 100 * top["importance"].clip(lower=0) / largest
     return {
         "metric": metric.name,
         "n_rows": len(rows),
         "n_repeats": n_repeats,
+        "format": f"{{:z,.{max(0, 3 - int(np.floor(np.log10(largest))))}f}}",
         "by_column": found["importance"].tolist(),
         "bars": list(zip(top.index, top["importance"], top["std"], lengths, strict=True)),
     }
+
+
+def _multiplications_per_row(part: Part) -> int:
+    network, encoder = part.network, part.encoder
+    shapes = [layer.weight.shape for layer in (*network.blocks, network.head)]
+    encoding = MULTIPLICATIONS_PER_INPUT * (encoder.n_numeric + len(encoder.cardinalities))
+    return encoding + network.k * sum(shape[-2] * shape[-1] for shape in shapes)
 
 
 def _describe_classes(

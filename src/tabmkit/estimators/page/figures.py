@@ -13,7 +13,6 @@ import numpy as np
 
 from tabmkit.estimators.explanation import sample_rows
 from tabmkit.estimators.page.canvas import BLUE, GREY, ORANGE, count_along_x, label, new_figure
-from tabmkit.metrics import METRICS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,7 +23,7 @@ N_BINS = 10
 Z_95 = 1.96
 
 
-def learning_curves(history: list[dict[str, Any]], metric: str, direction: str) -> str:
+def learning_curves(history: list[dict[str, Any]], direction: str) -> str:
     networks = defaultdict(list)
     for record in history:
         networks[record["network"]].append(record)
@@ -46,7 +45,7 @@ def learning_curves(history: list[dict[str, Any]], metric: str, direction: str) 
     _leave_out_blow_ups(training, losses, 1)
     _leave_out_blow_ups(validation, errors, sign)
     label(training, "epoch", "training loss")
-    label(validation, "epoch", f"validation {metric if metric in METRICS else 'score'}")
+    label(validation, "epoch", "validation score")
     for panel in (training, validation):
         count_along_x(panel)
     return _as_image(figure)

@@ -40,10 +40,7 @@ def _describe_model(predictor: Predictor) -> dict[str, Any]:
     metadata = predictor.metadata
     report, config = metadata.get("fit_report", {}), metadata.get("config", {})
     history = metadata.get("history", [])
-    curves = None
-    if history and report:
-        curves = figures.learning_curves(history, report["metric"], report["direction"])
-    sizes = [part.network.k for part in predictor.parts]
+    curves = figures.learning_curves(history, report["direction"]) if history and report else None
     return {
         "model": predictor,
         "version": __version__,
@@ -52,8 +49,15 @@ def _describe_model(predictor: Predictor) -> dict[str, Any]:
         "config": config,
         "curves": curves,
         "n_trained": len({record["network"] for record in history}),
-        "is_pruned": bool(report) and (len(sizes) < report["n_networks"] or sizes[0] < config["k"]),
+        "is_pruned": bool(report) and _is_pruned(predictor, report, config),
     }
+
+
+def _is_pruned(predictor: Predictor, report: dict[str, Any], config: dict[str, Any]) -> bool:
+    # The settings describe the first bag only: in "best", later ones may have another k.
+    first_bag = predictor.parts[: config["n_bags"]]
+    lacks_members = any(part.network.k < config["k"] for part in first_bag)
+    return lacks_members or len(predictor.parts) < report["n_networks"]
 
 
 def _number(value: float | None) -> str:
