@@ -62,6 +62,16 @@ def test_version_1_samples_predict_as_they_always_did(name):
             assert predicted.tolist() == values
 
 
+@pytest.mark.parametrize("name", ["classifier", "regressor"])
+def test_what_is_written_changes_only_with_the_format_version(name, tmp_path):
+    Predictor.load(SAMPLES / f"{name}.tabm").save(tmp_path / "again.tabm")
+    (header, tensors), (again, tensors_again) = map(
+        read_raw, (SAMPLES / f"{name}.tabm", tmp_path / "again.tabm")
+    )
+    assert json.loads(again["model"]) == json.loads(header["model"])
+    assert_equal(tensors_again, tensors)
+
+
 def test_the_header_does_not_grow_with_history_or_vocabulary(draw_predictor, tmp_path):
     def header_bytes(n):
         X = pd.DataFrame({"town": [f"town {i % n}" for i in range(20_000)]})

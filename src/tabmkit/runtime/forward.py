@@ -141,7 +141,9 @@ def _plan_steps(network: Network, dtype: type[np.floating]) -> tuple[list[_Step]
     for following in (*network.blocks[1:], network.head):
         s, floor, r = block.s, -bias, following.r
         if s is not None and s.min() > SMALLEST_MOVED_ADAPTER:
-            s, floor, r = None, floor / s, s if r is None else s.astype(np.float64) * r
+            floor = floor / s
+            r = s if r is None else s.astype(np.float64) * r
+            s = None
         weight = np.ascontiguousarray(following.weight, dtype)
         steps.append(_Step(cast(s), floor.astype(dtype), cast(r), weight))
         block, bias = following, _apply(following, bias)

@@ -95,9 +95,10 @@ class Predictor:
 
     def predict(self, X: Any) -> np.ndarray:
         """Labels, or values: (rows), (rows, targets) or sorted (rows, quantiles)."""
-        average = self._summarise(X, self._average)
         if self.target.classes is not None:
-            return self.target.classes[average.argmax(axis=1)]
+            likeliest = self._summarise(X, lambda *chunk: self._average(*chunk).argmax(axis=1))
+            return self.target.classes[likeliest]
+        average = self._summarise(X, self._average)
         return self._like_y(np.sort(average) if self.quantiles else average)
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -132,7 +133,9 @@ class Predictor:
         """Which classes each row might have: boolean (rows, classes), never empty."""
         self._require("classification", "predict_set", instead="predict_interval")
         threshold = self._threshold(coverage)
-        return conformal.class_sets(self.predict_proba(X), threshold)
+        return self._summarise(
+            X, lambda *chunk: conformal.class_sets(self._average(*chunk), threshold)
+        )
 
     def calibrated(self, X: Any, y: Any) -> "Predictor":
         """A copy whose intervals or sets are calibrated on rows that fitting never saw."""
