@@ -64,8 +64,8 @@ def fit_tabmkit(
     """`changes` overrides what the preset resolved, including settings that are not public."""
 
     class Changed(TabMRegressor if task == "regression" else TabMClassifier):
-        def _resolve(self, shape):
-            return replace(super()._resolve(shape), **changes or {})
+        def _resolve(self, shape, more=None):
+            return replace(super()._resolve(shape, more), **changes or {})
 
     model = Changed(random_state=seed, n_jobs=threads, device="cpu", **arguments)
     if split.validation is None:

@@ -9,8 +9,10 @@ def read_records(path: Path) -> list[dict]:
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
-def recorded(path: Path, key: dict, run: Callable[[], dict]) -> dict:
+def recorded(path: Path | None, key: dict, run: Callable[[], dict]) -> dict:
     """The record with this key, made by `run` unless the file holds it."""
+    if path is None:
+        return key | run()
     for record in read_records(path):
         if key.items() <= record.items():
             return record

@@ -42,11 +42,12 @@ def train_bag(
             break
         own_deadline = now + (deadline - now) / (len(job.folds) - number)
         own_seed = int(np.random.SeedSequence([seed, number]).generate_state(1)[0])
+        own_config = replace(config, **config.alternate) if number % 2 else config
         try:
             own = train_part(
                 job,
                 fold,
-                config,
+                own_config,
                 own_seed,
                 deadline=own_deadline,
                 on_epoch=partial(on_epoch, number),

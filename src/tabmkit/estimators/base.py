@@ -164,8 +164,8 @@ class TabMEstimator(FittedMixin, ExplanationMixin, PruningMixin, BaseEstimator):
     def _chosen(self) -> dict[str, Any]:
         return {name: value for name in SETTINGS if (value := getattr(self, name)) is not None}
 
-    def _resolve(self, shape: Shape) -> Config:
-        return resolve(self.preset, shape, self._chosen())
+    def _resolve(self, shape: Shape, more: dict[str, Any] | None = None) -> Config:
+        return resolve(self.preset, shape, self._chosen() | (more or {}))
 
     def _train(
         self, job: Job, config: Config, seed: int, deadline: float, monitor: Monitor

@@ -29,7 +29,7 @@ def train_best(
     job: Job, config: Config, chosen: dict[str, Any], seed: int, deadline: float, monitor: Monitor
 ) -> Selection:
     """Trains `config`, then variations of all but the `chosen` settings while time lasts."""
-    candidates = _candidates(config, chosen, seed)
+    candidates = _candidates(config, job.problem.target.task, chosen, seed)
     if math.isinf(deadline):
         candidates = islice(candidates, N_CANDIDATES_WITHOUT_TIME_LIMIT)
     else:
@@ -60,11 +60,11 @@ def train_best(
     return Selection([bags[at] for at in order], weights[order].tolist(), stopped_by)
 
 
-def _candidates(config: Config, chosen: dict[str, Any], seed: int) -> Iterator[Config]:
+def _candidates(config: Config, task: str, chosen: dict[str, Any], seed: int) -> Iterator[Config]:
     yield config
     rng = np.random.default_rng(seed)
     while True:
-        yield replace(config, **draw_variation(config, rng) | chosen)
+        yield replace(config, **draw_variation(config, task, rng) | chosen)
 
 
 def _error(job: Job, prediction: np.ndarray) -> float:

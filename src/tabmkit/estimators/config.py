@@ -1,7 +1,7 @@
 """Every setting of one fit, after the preset and the user have had their say."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from tabmkit.tables.fitting import EncoderSettings
@@ -26,12 +26,14 @@ class Config(EncoderSettings, TrainingSettings):
     n_frequencies: int = 48
     frequency_scale: float = 0.01
     n_bags: int = 1
+    # What every second network of a bag does differently, since unlike errors average out.
+    alternate: dict[str, Any] = field(default_factory=dict)
     validation_fraction: float = 0.2
     metric: str | Callable[..., float]
     loss: str | Callable[..., Any]
 
     def as_json(self) -> dict[str, Any]:
-        return {field.name: describable(getattr(self, field.name)) for field in fields(self)}
+        return {own.name: describable(getattr(self, own.name)) for own in fields(self)}
 
 
 def describable(value: Any) -> Any:

@@ -10,6 +10,40 @@ from tabmkit.estimators.config import Config
 
 PRESETS = ("default", "fast", "best", "paper")
 
+# What "fast", "default" and "best" share. docs/accuracy.md shows what each part is worth.
+RECIPE: dict[str, Any] = {
+    "numerical_transform": "robust",
+    "missing_flags": True,
+    "binary_columns": 1,
+    "min_level_count": 5,
+    "max_levels": 1000,
+    "statistics_from": 32,
+    "max_pairs": 12,
+    "n_blocks": 3,
+    "value_aware_bins": True,
+    "frequency_scale": 0.7,
+    "share_batches": False,
+    "optimizer": "muon",
+    "learning_rate": 0.005,
+    "muon_rate_ratio": 4.0,
+    "weight_decay": 0.1,
+    "bin_decay": 1.5,
+    "schedule": "adaptive",
+    "average_steps": 30,
+}
+ALTERNATE = {
+    "embedding": "cosine",
+    "d_embedding": 8,
+    "numerical_transform": "quantile",
+    "dropout": 0.0,
+}
+# From this many rows on: the value.
+BATCH_SIZES = {0: 64, 1_500: 128, 6_000: 256, 100_000: 512, 1_000_000: 1024}
+WIDTHS = {0: 128, 30_000: 192, 200_000: 256}
+SMALL_TABLE_ROWS = 10_000
+LEAST_ROWS_TO_BAG = 20
+MOST_EPOCHS = 200
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -45,30 +79,68 @@ def _paper(shape: Shape, chosen: dict[str, Any]) -> dict[str, Any]:
 
 
 def _modern(preset: str, shape: Shape, chosen: dict[str, Any]) -> dict[str, Any]:
-    batch_size = chosen.get("batch_size", 256)
-    steps_per_epoch = math.ceil(shape.n_rows / batch_size)
-    return {
-        "numerical_transform": "quantile",
-        "missing_flags": True,
-        "binary_columns": 1,
-        "min_level_count": 5,
-        "max_levels": 1000,
-        "k": 8 if preset != "fast" else 4,
-        "n_blocks": 3,
+    n_rows = max(shape.n_rows, 1)
+    batch_size = chosen.get("batch_size", _by_rows(n_rows, BATCH_SIZES))
+    steps_per_epoch = math.ceil(n_rows / batch_size)
+    is_small = n_rows < SMALL_TABLE_ROWS
+    settings = RECIPE | {
+        "k": 4,
         "d_block": 128,
-        "dropout": 0.0,
-        "n_bins": 96,
-        "value_aware_bins": True,
-        "d_embedding": 8,
-        "optimizer": "muon",
-        "weight_decay": 0.01,
+        "d_embedding": 4,
+        "dropout": 0.1 if shape.task == "classification" else 0.0,
+        "n_bins": min(max(n_rows // 48, 8), 128),
         "batch_size": batch_size,
-        "schedule": "linear",
-        "patience": 0,
-        "max_epochs": max(16, math.ceil(600 / steps_per_epoch)),
+        "patience": max(2, math.ceil(120 / steps_per_epoch)),
+        "max_epochs": min(max(math.ceil(600 / steps_per_epoch), 6), MOST_EPOCHS),
+        "validation_fraction": min(max(4000 / n_rows, 0.1), 0.2),
+    }
+    if preset == "fast":
+        return settings
+    if not is_small:
+        settings |= {
+            "k": 8,
+            "d_block": _by_rows(n_rows, WIDTHS),
+            "d_embedding": 8 if shape.n_numeric <= 16 else 4,
+            "max_epochs": max(math.ceil(1500 / steps_per_epoch), 16),
+        }
+    if preset == "best":
+        return settings | {"n_bags": 4 if is_small and not shape.has_validation else 1}
+    # The alternate's settings suit its own embedding only.
+    alternate = {} if "embedding" in chosen else ALTERNATE
+    return settings | {
+        "n_bags": 4 if is_small and n_rows >= LEAST_ROWS_TO_BAG else 1,
+        "alternate": {name: value for name, value in alternate.items() if name not in chosen},
     }
 
 
-def draw_variation(config: Config, rng: np.random.Generator) -> dict[str, Any]:
+def _by_rows(n_rows: int, from_rows: dict[int, int]) -> int:
+    return from_rows[max(least for least in from_rows if least <= n_rows)]
+
+
+def draw_variation(config: Config, task: str, rng: np.random.Generator) -> dict[str, Any]:
     """Settings for one more network of the "best" preset."""
-    return {"dropout": float(rng.choice([0.0, 0.1]))}
+
+    def one_of(*values: Any) -> Any:
+        return values[rng.integers(len(values))]
+
+    def between(low: float, high: float) -> float:
+        return math.exp(rng.uniform(math.log(low), math.log(high)))
+
+    learning_rate = between(0.003, 0.012)
+    return {
+        "variant": one_of("tabm", "mini"),
+        "k": 4,
+        "n_blocks": one_of(2, 3, 3, 4),
+        "d_block": one_of(config.d_block, config.d_block, config.d_block + 64),
+        "dropout": one_of(0.0, 0.1, 0.25) if task == "classification" else 0.0,
+        "numerical_transform": one_of("robust", "quantile"),
+        "embedding": one_of("piecewise", "cosine"),
+        "n_bins": max(round(config.n_bins * between(0.4, 1.5)), 2),
+        "d_embedding": one_of(4, 8),
+        "frequency_scale": between(0.2, 3),
+        "statistics_from": one_of(0, 8, 32, 32),
+        "learning_rate": learning_rate,
+        "muon_rate_ratio": between(0.008, 0.035) / learning_rate,
+        "weight_decay": between(0.03, 0.3),
+        "bin_decay": one_of(0.0, 1.0, 2.0, 5.0),
+    }

@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -140,7 +140,7 @@ class Search:
 
         job, now = self.job, time.monotonic()
         settings = suggest(trial, self.config, set(self.model._chosen())) if number else {}
-        config = replace(self.config, **settings)
+        config = self.model._resolve(job.problem.shape, settings)
         deadline = min(self.deadline, now + (self.model.time_limit or math.inf))
 
         def on_epoch(fold: int, epoch: Epoch) -> None:

@@ -87,10 +87,6 @@ class Trainer:
         self.on_epoch(epoch)
         if not (math.isfinite(train_loss) and math.isfinite(error)):
             return "divergence"
-        if self.schedule.rewinds:
-            self.step.module.load_state_dict(self.best_state)
-            if self.average is not None:
-                self.average.copy_(self.weights)
         return reason or ("time_limit" if time.monotonic() > self.deadline else None)
 
     def _train(self) -> float:

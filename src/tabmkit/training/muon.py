@@ -6,8 +6,15 @@ import torch
 from torch import Tensor
 
 MOMENTUM = 0.95
-# Each round maps a singular value v to a v + b v^3 + c v^5.
-ROUNDS = [(3.4445, -4.7750, 2.0315)] * 5
+# Each round maps a singular value v to a v + b v^3 + c v^5. Each is the polynomial closest to one
+# on the range that the round before leaves (with 2% to spare for rounding), starting from
+# [0.005, 1]. Four such rounds end within 0.1 of one.
+ROUNDS = [
+    (8.1400, -23.0368, 16.3967),
+    (3.8518, -2.7640, 0.5084),
+    (3.1586, -2.2837, 0.4577),
+    (2.1981, -1.5352, 0.3822),
+]
 
 
 def orthogonalise(x: Tensor) -> Tensor:

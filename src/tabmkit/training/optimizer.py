@@ -42,9 +42,14 @@ class Optimizer:
         self.parameters = flat = FlatParameters(module, muon=settings.optimizer == "muon")
         self.rate_factor = torch.ones((), device=flat.values.device)
         self.count = torch.zeros((), device=flat.values.device)
+        decays = [
+            (flat.decayed, settings.weight_decay),
+            (flat.bins, settings.weight_decay + settings.bin_decay),
+            (flat.undecayed, 0.0),
+        ]
         self.adamws = [
             AdamW(flat.values[span], flat.gradients[span], decay)
-            for span, decay in ((flat.decayed, settings.weight_decay), (flat.undecayed, 0.0))
+            for span, decay in decays
             if span.stop > span.start
         ]
         self.muon = None

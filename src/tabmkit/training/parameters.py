@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from tabmkit.nn import TabM
+from tabmkit.nn import PiecewiseLinearEmbedding, TabM
 from tabmkit.nn.tabm import layer_parameters
 
 # One-hot features wider than this are tables to look rows up in, not columns to multiply.
@@ -25,8 +25,8 @@ def n_looked_up_columns(model: TabM) -> int:
 class FlatParameters:
     """Moves parameters and gradients into `values` and `gradients`, of which they become views.
 
-    The order is Muon's matrices, then what is decayed, then what is not. Roles decide, not
-    shapes: the adapters are matrices too, but belong to AdamW.
+    The order is Muon's matrices, what else is decayed, the bins' steps, and what is not decayed.
+    Roles decide, not shapes: the adapters are matrices too, but belong to AdamW.
     """
 
     def __init__(self, module: nn.Module, *, muon: bool) -> None:
@@ -40,9 +40,10 @@ class FlatParameters:
             for name, parameter in owner.named_parameters(recurse=False)
             if name == "bias" or name in getattr(owner, "undecayed", ())
         ]
-        placed = {id(parameter) for parameter in (*matrices, *undecayed)}
+        bins = [m.steps for m in module.modules() if isinstance(m, PiecewiseLinearEmbedding)]
+        placed = {id(parameter) for parameter in (*matrices, *bins, *undecayed)}
         decayed = [parameter for parameter in module.parameters() if id(parameter) not in placed]
-        parameters: list[Tensor] = [*matrices, *decayed, *undecayed]
+        parameters: list[Tensor] = [*matrices, *decayed, *bins, *undecayed]
 
         self.values = torch.cat([parameter.detach().flatten() for parameter in parameters])
         self.gradients = torch.zeros_like(self.values)
@@ -58,7 +59,9 @@ class FlatParameters:
             *members, d_in, d_out = self.matrix_shapes[-1]
             self.matrix_shapes[-1] = (*members, d_in - n_looked_up_columns(module), d_out)
         n_matrix = sum(torch.Size(shape).numel() for shape in self.matrix_shapes)
-        n_undecayed = sum(parameter.numel() for parameter in undecayed)
+        undecayed_start = start - sum(parameter.numel() for parameter in undecayed)
+        bins_start = undecayed_start - sum(parameter.numel() for parameter in bins)
         self.matrices = slice(0, n_matrix)
-        self.decayed = slice(n_matrix, start - n_undecayed)
-        self.undecayed = slice(start - n_undecayed, start)
+        self.decayed = slice(n_matrix, bins_start)
+        self.bins = slice(bins_start, undecayed_start)
+        self.undecayed = slice(undecayed_start, start)

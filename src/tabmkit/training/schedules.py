@@ -4,6 +4,10 @@ import math
 
 from tabmkit.training.settings import TrainingSettings
 
+WARM_UP_STEPS = 20
+COOLING_SHARE = 0.3
+LEAST_IMPROVEMENT = 0.001  # relative
+
 
 class Constant:
     """The paper's: one rate, until `patience` epochs pass without a better validation score."""
@@ -11,7 +15,6 @@ class Constant:
     def __init__(self, settings: TrainingSettings, steps_per_epoch: int) -> None:
         self.settings, self.steps_per_epoch = settings, steps_per_epoch
         self.best_error, self.best_epoch = math.inf, 0
-        self.rewinds = False
 
     def rate_factor(self, step: int) -> float:
         return 1.0
@@ -31,35 +34,33 @@ class Constant:
         return 0 < self.settings.patience <= epoch - self.best_epoch
 
 
-class Linear(Constant):
-    def rate_factor(self, step: int) -> float:
-        total = self.settings.max_epochs * self.steps_per_epoch
-        return min((step + 1) / max(0.03 * total, 1), 1 - step / total)
-
-
 class Adaptive(Constant):
-    """Holds the rate while validation improves, then lowers it to zero."""
+    """Holds the rate while validation improves, then lowers it to zero.
+
+    Noisy tables stall within a few epochs and clean ones only after many, so no fixed length
+    suits both.
+    """
 
     def __init__(self, settings: TrainingSettings, steps_per_epoch: int) -> None:
         super().__init__(settings, steps_per_epoch)
         self.last_epoch = settings.max_epochs
-        self.cooling_from = int(settings.max_epochs * (1 - settings.cooldown))
+        self.cooling_from = int(settings.max_epochs * (1 - COOLING_SHARE))
 
     def rate_factor(self, step: int) -> float:
         epochs_left = self.last_epoch - step / self.steps_per_epoch
-        return min((step + 1) / 20, 1, epochs_left / (self.last_epoch - self.cooling_from))
+        cooling = epochs_left / (self.last_epoch - self.cooling_from)
+        return min((step + 1) / WARM_UP_STEPS, 1, cooling)
 
     def reason_to_stop(self, epoch: int, error: float) -> str | None:
-        self.rewinds = False
-        stalled = self._has_stalled(epoch, error, self.settings.tolerance)
-        if stalled and epoch < self.cooling_from:
-            share = self.settings.cooldown
-            length = max(1, round(self.best_epoch * share / (1 - share)))
+        if self._has_stalled(epoch, error, LEAST_IMPROVEMENT) and epoch < self.cooling_from:
+            length = max(1, round(self.best_epoch * COOLING_SHARE / (1 - COOLING_SHARE)))
             self.cooling_from, self.last_epoch = epoch, min(epoch + length, self.last_epoch)
-            self.rewinds = self.settings.rewind
         if epoch < self.last_epoch:
             return None
         return "max_epochs" if epoch >= self.settings.max_epochs else "patience"
 
+    def planned_epochs(self) -> int:
+        return self.last_epoch
 
-SCHEDULES = {"constant": Constant, "linear": Linear, "adaptive": Adaptive}
+
+SCHEDULES = {"constant": Constant, "adaptive": Adaptive}

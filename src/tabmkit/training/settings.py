@@ -9,6 +9,7 @@ class TrainingSettings:
     learning_rate: float = 0.002
     muon_rate_ratio: float = 10.0  # Muon's rate over AdamW's
     weight_decay: float = 0.0003
+    bin_decay: float = 0.0  # further weight decay on the steps of piecewise embeddings
     gradient_clip: float = 1.0  # 0: off
     batch_size: int = 256
     share_batches: bool = True
@@ -16,6 +17,3 @@ class TrainingSettings:
     patience: int = 16  # 0: off
     schedule: str = "constant"  # see schedules.py
     average_steps: int = 0  # the horizon of the running average of the weights; 0: off
-    cooldown: float = 0.3
-    tolerance: float = 0.001
-    rewind: bool = True

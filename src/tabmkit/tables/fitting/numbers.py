@@ -73,32 +73,11 @@ def _robust(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     median = sample[len(sample) // 2]
     distances = np.abs(sample - median)
     scale = 3 * np.median(distances[distances > 0])
-    extremes = np.linspace(
-        np.arcsinh((sample[0] - median) / scale),
-        np.arcsinh((sample[-1] - median) / scale),
-        ROBUST_KNOTS,
-    )
-    knots = np.unique(
-        np.concatenate(
-            [
-                sample[[0, -1]],
-                (median + scale * np.sinh(extremes[1:-1])).clip(sample[0], sample[-1]),
-            ]
-        )
-    )
+    ends = sample[[0, -1]]
+    evenly_curved = np.linspace(*np.arcsinh((ends - median) / scale), ROBUST_KNOTS)
+    knots = np.union1d(ends, (median + scale * np.sinh(evenly_curved[1:-1])).clip(*ends))
     curved = np.arcsinh((knots - median) / scale)
     return knots, curved / np.interp(sample, knots, curved).std()
-
-
-def _blend(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    knots, curved = _robust(ordered)
-    levels = np.linspace(0, 1, 65)
-    ranks, tie = np.unique(ordered[(levels * (len(ordered) - 1)).astype(int)], return_inverse=True)
-    levels = np.bincount(tie, levels) / np.bincount(tie)
-    both = np.union1d(knots, ranks)
-    return both, (
-        np.interp(both, knots, curved) + 3.46 * (np.interp(both, ranks, levels) - 0.5)
-    ) / 2
 
 
 def _identity(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -117,7 +96,6 @@ def _standard(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 TRANSFORMS = {
     "quantile": _normal_quantiles,
     "robust": _robust,
-    "blend": _blend,
     "standard": _standard,
     "none": _identity,
 }

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-NUMERICAL_TRANSFORMS = ("quantile", "robust", "standard", "none", "blend")
-
 
 @dataclass(frozen=True, kw_only=True)
 class EncoderSettings:
@@ -14,5 +12,3 @@ class EncoderSettings:
     max_levels: int = 20_000  # the most frequent ones, per feature
     statistics_from: int = 0  # features with this many levels get counts and target means; 0: off
     max_pairs: int = 0  # pairs of features that get them too
-    smoothing: float = 5.0
-    counts: bool = True

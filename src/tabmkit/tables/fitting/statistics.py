@@ -9,6 +9,7 @@ from tabmkit.tables.encoder import Lookup, lookup_keys
 from tabmkit.tables.fitting.settings import EncoderSettings
 
 N_FOLDS = 10
+SMOOTHING_ROWS = 3
 MAX_PAIRED_FEATURES = 10
 MAX_ROWS_TO_RANK_PAIRS = 50_000
 # A pair is kept if it explains this share of the variance that its two features leave.
@@ -30,11 +31,9 @@ def fit_statistics(
     if settings.max_pairs:
         sample = rng.permutation(len(codes))[:MAX_ROWS_TO_RANK_PAIRS]
         paired = sorted(sorted(large, key=lambda at: -sizes[at])[:MAX_PAIRED_FEATURES])
-        ranked = _rank_pairs(
-            codes[sample], paired, signal[sample], folds[sample], settings.smoothing
-        )
+        ranked = _rank_pairs(codes[sample], paired, signal[sample], folds[sample])
         sources += ranked[: settings.max_pairs]
-    fitted = [_fit_lookup(codes, columns, signal, folds, settings) for columns in sources]
+    fitted = [_fit_lookup(codes, columns, signal, folds) for columns in sources]
     return tuple(lookup for lookup, _ in fitted), np.hstack([values for _, values in fitted])
 
 
@@ -57,23 +56,18 @@ class _Totals:
         return cls(distinct, by_key, by_key[index] - by_cell[cells])
 
 
-def _means(totals: np.ndarray, smoothing: float) -> np.ndarray:
-    """Shrunk towards zero, the overall mean, as if by `smoothing` more rows."""
-    return totals[:, 1:] / (totals[:, :1] + smoothing)
+def _means(totals: np.ndarray) -> np.ndarray:
+    """Shrunk towards zero, the overall mean, as if by a few more rows."""
+    return totals[:, 1:] / (totals[:, :1] + SMOOTHING_ROWS)
 
 
 def _fit_lookup(
-    codes: np.ndarray,
-    columns: tuple[int, ...],
-    signal: np.ndarray,
-    folds: np.ndarray,
-    settings: EncoderSettings,
+    codes: np.ndarray, columns: tuple[int, ...], signal: np.ndarray, folds: np.ndarray
 ) -> tuple[Lookup, np.ndarray]:
     totals = _Totals.of(lookup_keys(codes, columns), signal, folds)
 
     def features(totals: np.ndarray) -> np.ndarray:
-        means = _means(totals, settings.smoothing)
-        return np.hstack([np.log1p(totals[:, :1]), means]) if settings.counts else means
+        return np.hstack([np.log1p(totals[:, :1]), _means(totals)])
 
     training = features(totals.out_of_fold)
     known = features(np.vstack([totals.by_key, np.zeros_like(totals.by_key[:1])]))
@@ -85,12 +79,12 @@ def _fit_lookup(
 
 
 def _rank_pairs(
-    codes: np.ndarray, columns: list[int], signal: np.ndarray, folds: np.ndarray, smoothing: float
+    codes: np.ndarray, columns: list[int], signal: np.ndarray, folds: np.ndarray
 ) -> list[tuple[int, ...]]:
     """Pairs whose means predict the signal better than those of their two features do."""
 
     def means(*columns: int) -> np.ndarray:
-        return _means(_Totals.of(lookup_keys(codes, columns), signal, folds).out_of_fold, smoothing)
+        return _means(_Totals.of(lookup_keys(codes, columns), signal, folds).out_of_fold)
 
     def unexplained(*features: np.ndarray) -> float:
         x = np.hstack(features)

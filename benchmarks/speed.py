@@ -1,0 +1,231 @@
+"""Time whole fits beside the official package, at the same network, rows and epochs."""
+
+import argparse
+import os
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import torch
+
+from benchmarks.datasets import Dataset, Split, load_dataset
+from benchmarks.machine import describe
+from benchmarks.official import OfficialTabM
+from benchmarks.records import recorded
+from benchmarks.tables import markdown
+from tabmkit import TabMClassifier, TabMRegressor
+from tabmkit.metrics import log_loss, rmse
+from tabmkit.training.devices import STEP_VARIABLE, has_fast_bfloat16
+from tabmkit.training.muon import ROUNDS
+
+
+@dataclass(frozen=True)
+class Case:
+    dataset: str
+    steps: int  # per epoch, which sets how many rows are used; the wide tables are slow
+    settings: dict = field(default_factory=dict)
+    compiled: bool = False  # also time the official model with torch.compile
+
+
+CPU_CASES = {
+    "narrow": Case("california", 16, compiled=True),
+    "narrow, own batches": Case("california", 8, {"share_batches": False}),
+    "narrow, mini": Case("california", 8, {"variant": "mini"}),
+    "narrow, mini, own batches": Case("california", 8, {"variant": "mini", "share_batches": False}),
+    "wide numeric": Case("otto", 4),
+    "wide binary": Case("mercedes", 4),
+    "high cardinality": Case("amazon_employee", 4),
+}
+GPU_CASES = {
+    "batch 256": Case("california", 50, compiled=True),
+    "batch 1024, 100 features": Case("generated", 100, {"batch_size": 1024}, compiled=True),
+}
+
+
+def generated(n_rows: int, n_columns: int) -> Dataset:
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n_rows, n_columns), np.float32)
+    y = np.sin(X[:, 0] * X[:, 1]) + X[:, 2:6].sum(1) + rng.normal(0, 0.3, n_rows)
+    return Dataset("generated", "regression", pd.DataFrame(X).add_prefix("x"), y)
+
+
+def load_case(folder: Path, case: Case, scale: int) -> tuple[str, Split]:
+    n_rows = int(scale * case.steps * case.settings.get("batch_size", 256) / 0.64)
+    if case.dataset == "generated":
+        dataset = generated(n_rows, 100)
+    else:
+        dataset = load_dataset(folder, case.dataset).capped(n_rows)
+    return dataset.task, dataset.split(seed=0)
+
+
+def test_error(task: str, split: Split, prediction: np.ndarray) -> float:
+    if task == "regression":
+        return float(rmse(split.test.y[:, None], prediction.reshape(-1, 1), None))
+    return float(log_loss(split.test.y, prediction, None))
+
+
+def time_official(task: str, split: Split, settings: dict, **how) -> dict:
+    started = time.perf_counter()
+    model = OfficialTabM(task, **settings, **how).fit(split.train, split.validation)
+    seconds = time.perf_counter() - started
+    # Compiling happens in the first epoch. Counting it would flatter us on a short fit.
+    first, *later = model.epoch_seconds
+    warm_up = max(first - np.mean(later), 0) if model.compile else 0
+    model.network = model.model
+    error = test_error(task, split, model.predict(split.test.X))
+    return {"seconds": seconds - warm_up, "warm_up": warm_up, "error": error}
+
+
+def time_ours(task: str, split: Split, settings: dict, **how) -> dict:
+    estimator = TabMRegressor if task == "regression" else TabMClassifier
+    model = estimator(**{"preset": "paper", "random_state": 0} | settings | how)
+    started = time.perf_counter()
+    model.fit(*split.train, X_val=split.validation.X, y_val=split.validation.y)
+    seconds = time.perf_counter() - started
+    predict = model.predict if task == "regression" else model.predict_proba
+    error = test_error(task, split, predict(split.test.X))
+    return {"seconds": seconds, "error": error, "operations": operations(model)}
+
+
+def operations(model: TabMClassifier | TabMRegressor) -> float:
+    """Floating-point operations in the matrix products of a fit, Muon's included."""
+    report, config = model.fit_report_, model.config_
+    shapes = [block.weight.shape for block in model.predictor_.parts[0].network.blocks]
+    forward = 2 * config["k"] * sum(d_in * d_out for d_in, d_out in shapes)
+    rows_per_epoch = 3 * report["n_train_rows"] + report["n_validation_rows"]
+    total = forward * rows_per_epoch * len(model.history_)
+    if config["optimizer"] == "muon":
+        per_round = sum(2 * min(shape) ** 2 * (2 * max(shape) + min(shape)) for shape in shapes)
+        total += report["n_steps"] * len(ROUNDS) * per_round
+    return total
+
+
+def product_rate(dtype: torch.dtype) -> float:
+    """The best operations per second that torch reaches on large matrices, by either library."""
+    x, weight = torch.randn(4096, 512, dtype=dtype), torch.randn(512, 512, dtype=dtype)
+    out, blocked = torch.empty_like(x), x.to_mkldnn()
+    rates = []
+    for product in (
+        lambda: torch.mm(x, weight, out=out),
+        lambda: torch.nn.functional.linear(blocked, weight),
+    ):
+        seconds = []
+        for _ in range(60):
+            started = time.perf_counter()
+            product()
+            seconds.append(time.perf_counter() - started)
+        rates.append(2 * x.numel() * len(weight) / np.median(seconds))
+    return max(rates)
+
+
+def compare(name: str, case: Case, device: str, arguments: argparse.Namespace) -> list[list[str]]:
+    task, split = load_case(arguments.data, case, arguments.scale)
+    settings = {"share_batches": True, "patience": 0, "device": device} | case.settings
+    settings["max_epochs"] = arguments.epochs * (10 if device == "cuda" else 1)
+    settings["metric"] = "rmse" if task == "regression" else "log_loss"
+    bf16 = has_fast_bfloat16(torch.device(device))
+
+    def timed(label: str, function, **how) -> dict:
+        key = {"case": name, "device": device, "run": label}
+        return recorded(arguments.records, key, lambda: function(task, split, settings, **how))
+
+    ours = {"float32": timed("float32", time_ours, precision="float32")}
+    if bf16:
+        ours["bf16"] = timed("bf16", time_ours, precision="bfloat16")
+    fastest = "bf16" if bf16 else "float32"
+    example = timed("example loop", time_official)
+    pairs = [(precision, "example loop", example) for precision in ours]
+    if case.compiled:
+        tuned = [timed("compile", time_official, compile=True, autocast=bf16), example]
+        if bf16:
+            tuned.append(timed("autocast", time_official, autocast=True))
+        pairs.append((fastest, "best setting", min(tuned, key=lambda run: run["seconds"])))
+    return [
+        [
+            f"{name} ({case.dataset})",
+            f"{precision} against {peer_name}",
+            f"{ours[precision]['seconds']:.2f}",
+            f"{peer['seconds']:.2f}",
+            f"{peer['seconds'] / ours[precision]['seconds']:.1f}x",
+            f"{ours[precision]['error']:.3f} / {peer['error']:.3f}",
+        ]
+        for precision, peer_name, peer in pairs
+    ]
+
+
+def shares(arguments: argparse.Namespace) -> list[list[str]]:
+    """Whole fits on all of california, as a share of the matrix-product rate."""
+    split = load_dataset(arguments.data, "california").split(seed=0)
+    dtype = torch.bfloat16 if has_fast_bfloat16(torch.device("cpu")) else torch.float32
+    rows = []
+    for name, settings in {
+        "k=32, 2x512": {"share_batches": True, "max_epochs": arguments.epochs},
+        '"default" preset': {"preset": "default"},
+    }.items():
+
+        def measure(settings: dict = settings) -> dict:
+            before = product_rate(dtype)
+            run = time_ours("regression", split, settings, device="cpu")
+            return run | {"rate": (before + product_rate(dtype)) / 2}
+
+        run = recorded(arguments.records, {"case": name, "run": "share"}, measure)
+        reached = run["operations"] / run["seconds"]
+        rates = f"{reached / 1e9:.0f}", f"{run['rate'] / 1e9:.0f}"
+        rows.append([name, *rates, f"{reached / run['rate']:.0%}"])
+    return rows
+
+
+def plot(rows: list[list[str]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7.5, 0.36 * len(rows) + 1), layout="constrained")
+    axes = figure.subplots()
+    labels = [case if "example" in what else f"{case}, its best setting" for case, what, *_ in rows]
+    if any(what.startswith("bf16") for _, what, *_ in rows):
+        labels = [f"{label}, {row[1].split()[0]}" for label, row in zip(labels, rows, strict=True)]
+    bars = axes.barh(labels, [float(row[4][:-1]) for row in rows], color="#2a6fb0")
+    axes.bar_label(bars, [row[4] for row in rows], padding=3)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.invert_yaxis()
+    axes.margins(x=0.08)
+    axes.set_xlabel("Speed of a whole fit (official package = 1)")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--epochs", type=int, default=3, help="at least 2; ten times that on a GPU")
+    parser.add_argument("--scale", type=int, default=1, help="multiplies every case's rows")
+    parser.add_argument("--records", type=Path, help="keep finished runs here, to continue later")
+    parser.add_argument("--plot", type=Path)
+    arguments = parser.parse_args()
+
+    # Both sides first pay for their imports and thread pools outside the clock.
+    tiny = generated(400, 6).split(seed=0)
+    for function in (time_ours, time_official):
+        function("regression", tiny, {"max_epochs": 2, "k": 2})
+    rows = [row for item in CPU_CASES.items() for row in compare(*item, "cpu", arguments)]
+    if torch.cuda.is_available():
+        for step in ("plain", "cuda-graph"):
+            with mock.patch.dict(os.environ, {STEP_VARIABLE: step}):
+                for name, case in GPU_CASES.items():
+                    rows += compare(f"GPU, {step} step, {name}", case, "cuda", arguments)
+
+    header = ["Table", "Comparison", "tabmkit, s", "Official, s", "Speed", "Test error"]
+    print(describe("tabm"), markdown(header, rows), sep="\n\n", end="\n\n")
+    print(markdown(["Network", "Fit, GFLOP/s", "Products alone", "Share"], shares(arguments)))
+    if not has_fast_bfloat16(torch.device("cpu")):
+        print("\nNot measured: bf16, which this processor lacks.")
+    if not torch.cuda.is_available():
+        print("Not measured: the GPU cases.")
+    if arguments.plot:
+        plot(rows, arguments.plot)
+
+
+if __name__ == "__main__":
+    main()
