@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from benchmarks.datasets import Split
+from benchmarks.datasets import Split, error_on
 from benchmarks.official import OfficialTabM
 from tabmkit import TabMClassifier, TabMRegressor
-from tabmkit.metrics import log_loss, rmse
 
 Predict = Callable[[pd.DataFrame], np.ndarray]
 
@@ -59,7 +58,14 @@ def fit_official(task: str, split: Split, seed: int, threads: int) -> Predict:
 
 
 def fit_tabmkit(
-    task: str, split: Split, seed: int, threads: int, *, changes: dict | None = None, **arguments
+    task: str,
+    split: Split,
+    seed: int,
+    threads: int,
+    *,
+    changes: dict | None = None,
+    own_validation: bool = False,
+    **arguments,
 ) -> Predict:
     """`changes` overrides what the preset resolved, including settings that are not public."""
 
@@ -68,25 +74,20 @@ def fit_tabmkit(
             return replace(super()._resolve(shape, more), **changes or {})
 
     model = Changed(random_state=seed, n_jobs=threads, device="cpu", **arguments)
-    if split.validation is None:
-        model.fit(*split.train)
+    if own_validation:
+        X = pd.concat([split.train.X, split.validation.X], ignore_index=True)
+        model.fit(X, np.concatenate([split.train.y, split.validation.y]))
     else:
         model.fit(*split.train, X_val=split.validation.X, y_val=split.validation.y)
-    fit_tabmkit.last = model
     return lambda X: _predict(model, task, X)
 
 
 def measure(fit: Callable[..., Predict], task: str, split: Split, seed: int, threads: int) -> dict:
-    """Test RMSE or log-loss, and the time of the whole fit."""
-    started, cpu_started = time.perf_counter(), time.process_time()
+    """The test error, and the time of the whole fit."""
+    started = time.perf_counter()
     predict = fit(task, split, seed, threads)
-    seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_started
-    prediction, truth = predict(split.test.X), split.test.y
-    if task == "regression":
-        error = rmse(truth[:, None], prediction.reshape(-1, 1), None)
-    else:
-        error = log_loss(truth, prediction, None)
-    return {"error": float(error), "seconds": seconds, "cpu_seconds": cpu_seconds}
+    seconds = time.perf_counter() - started
+    return {"error": error_on(split.test, task, predict(split.test.X)), "seconds": seconds}
 
 
 def _predict(model, task: str, X: pd.DataFrame) -> np.ndarray:

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupShuffleSplit, train_test_split
 
+from tabmkit.metrics import log_loss, rmse
+
 
 class Rows(NamedTuple):
     X: pd.DataFrame
@@ -67,6 +69,13 @@ class Dataset:
             return rows[kept], rows[held]
         classes = self.y[rows] if self.task == "classification" else None
         return train_test_split(rows, test_size=0.2, random_state=seed, stratify=classes)
+
+
+def error_on(rows: Rows, task: str, prediction: np.ndarray) -> float:
+    """RMSE or log-loss."""
+    if task == "regression":
+        return float(rmse(rows.y[:, None], prediction.reshape(-1, 1), None))
+    return float(log_loss(rows.y, prediction, None))
 
 
 def dataset_names(folder: Path) -> list[str]:

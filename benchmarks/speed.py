@@ -11,13 +11,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from benchmarks.datasets import Dataset, Split, load_dataset
+from benchmarks.datasets import Dataset, Split, error_on, load_dataset
 from benchmarks.machine import describe
 from benchmarks.official import OfficialTabM
 from benchmarks.records import recorded
 from benchmarks.tables import markdown
 from tabmkit import TabMClassifier, TabMRegressor
-from tabmkit.metrics import log_loss, rmse
 from tabmkit.training.devices import STEP_VARIABLE, has_fast_bfloat16
 from tabmkit.training.muon import ROUNDS
 
@@ -61,12 +60,6 @@ def load_case(folder: Path, case: Case, scale: int) -> tuple[str, Split]:
     return dataset.task, dataset.split(seed=0)
 
 
-def test_error(task: str, split: Split, prediction: np.ndarray) -> float:
-    if task == "regression":
-        return float(rmse(split.test.y[:, None], prediction.reshape(-1, 1), None))
-    return float(log_loss(split.test.y, prediction, None))
-
-
 def time_official(task: str, split: Split, settings: dict, **how) -> dict:
     started = time.perf_counter()
     model = OfficialTabM(task, **settings, **how).fit(split.train, split.validation)
@@ -75,7 +68,7 @@ def time_official(task: str, split: Split, settings: dict, **how) -> dict:
     first, *later = model.epoch_seconds
     warm_up = max(first - np.mean(later), 0) if model.compile else 0
     model.network = model.model
-    error = test_error(task, split, model.predict(split.test.X))
+    error = error_on(split.test, task, model.predict(split.test.X))
     return {"seconds": seconds - warm_up, "warm_up": warm_up, "error": error}
 
 
@@ -86,7 +79,7 @@ def time_ours(task: str, split: Split, settings: dict, **how) -> dict:
     model.fit(*split.train, X_val=split.validation.X, y_val=split.validation.y)
     seconds = time.perf_counter() - started
     predict = model.predict if task == "regression" else model.predict_proba
-    error = test_error(task, split, predict(split.test.X))
+    error = error_on(split.test, task, predict(split.test.X))
     return {"seconds": seconds, "error": error, "operations": operations(model)}
 
 

@@ -50,7 +50,7 @@ def balanced_accuracy(
     weights = np.ones(len(truth)) if weights is None else weights
     totals = np.bincount(truth, weights)
     hits = np.bincount(truth, weights * (probabilities.argmax(1) == truth))
-    return np.mean(hits[totals > 0] / totals[totals > 0])
+    return float(np.mean(hits[totals > 0] / totals[totals > 0]))
 
 
 def roc_auc(truth: np.ndarray, probabilities: np.ndarray, weights: np.ndarray | None) -> float:

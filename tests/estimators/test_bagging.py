@@ -75,6 +75,24 @@ def test_given_validation_rows_leave_no_out_of_fold_predictions():
     assert not np.allclose(*by_fold(model).T)
 
 
+def test_small_tables_are_bagged_by_default_with_two_kinds_of_network():
+    model = TabMRegressor(**SMALL).fit(X, Y)
+    kinds = [part.network.embedding.kind for part in model.predictor_.parts]
+    assert kinds == ["piecewise", "cosine"] * 2
+    assert np.isfinite(model.oof_predictions_).all()
+
+
+def test_a_chosen_setting_holds_for_every_network():
+    model = TabMRegressor(embedding="piecewise", **SMALL).fit(X, Y)
+    assert {part.network.embedding.kind for part in model.predictor_.parts} == {"piecewise"}
+
+
+@pytest.mark.parametrize("by", ["groups", "times"])
+def test_the_default_bag_needs_no_more_groups_or_times_than_one_split(by):
+    model = TabMRegressor(**SMALL).fit(X, Y, **{by: np.arange(len(X)) >= 250})
+    assert (model.fit_report_["n_networks"], model.fit_report_["n_validation_rows"]) == (4, 50)
+
+
 def test_best_weights_different_networks_by_their_held_out_predictions(monkeypatch):
     monkeypatch.setattr(best, "N_CANDIDATES_WITHOUT_TIME_LIMIT", 5)
     given = {"X_val": X[200:], "y_val": Y[200:]}

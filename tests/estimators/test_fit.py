@@ -11,6 +11,7 @@ from sklearn.metrics import f1_score, log_loss, mean_absolute_error, roc_auc_sco
 import tabmkit
 from tabmkit import TabMClassifier, TabMRegressor
 from tabmkit.estimators import progress
+from tabmkit.estimators.gpu_prediction import on_device
 
 SMALL = {"k": 3, "n_blocks": 2, "d_block": 24, "n_bags": 1, "random_state": 0}
 SMALL |= {"max_epochs": 10, "batch_size": 48, "learning_rate": 0.005}
@@ -61,6 +62,8 @@ def test_the_stored_model_scores_what_training_saw_at_its_best_epoch(variant, em
     assert model.fit_report_["best_epoch"] == np.argmin(scores) + 1
     assert model.fit_report_["validation_score"] == min(scores)
     assert log_loss(LABELS_NEW, model.predict_proba(X_NEW)) == pytest.approx(min(scores), 1e-4)
+    through_torch = on_device(model.predictor_, torch.device("cpu")).predict_proba(X_NEW)
+    assert_allclose(through_torch, model.predict_proba(X_NEW), atol=1e-5)
 
 
 def test_the_paper_stops_when_patience_runs_out_and_restores_the_best_epoch():
@@ -223,6 +226,8 @@ def test_load_restores_arguments_and_records(tmp_path):
     "settings, given, message",
     [
         ({"k": 0}, {}, "'k' parameter"),
+        ({"k": True}, {}, "k takes a number"),
+        ({"class_weight": {"yes": "x"}}, {}, "weight 'x'"),
         ({"preset": "fastest"}, {}, "'preset' parameter"),
         ({"metric": "rmse"}, {}, "Unknown classification metric"),
         ({"metric": f1_score}, {}, "<f1_score> failed"),
@@ -259,3 +264,5 @@ def test_a_whole_fit_on_a_gpu(requested, step, monkeypatch):
     model = TabMRegressor(dropout=0.05, **SMALL).fit(X, Y)
     assert (model.fit_report_["device"][:4], model.fit_report_["step"]) == ("cuda", step)
     assert model.score(X_NEW, Y_NEW) > 0.8
+    many = make_table(20_000)[0]
+    assert_allclose(model.predict(many), model.set_params(device="cuda").predict(many), atol=1e-2)

@@ -6,23 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
-import torch
 from sklearn.base import clone
 
 from tabmkit import nn
 from tabmkit.estimators import parts
+from tabmkit.estimators.bagging import fold_seed
 from tabmkit.estimators.base import TabMEstimator
 from tabmkit.estimators.config import Config
-from tabmkit.estimators.conversion import build_module, to_network
 from tabmkit.estimators.explanation import average_output
 from tabmkit.estimators.problem import Sample
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.network import Part
-from tabmkit.tables.fitting import fit_encoder
-from tabmkit.training.devices import choose_step, running_on, seeded
-from tabmkit.training.loop import Trainer
-from tabmkit.training.step import PlainStep
+from tabmkit.training.devices import running_on
 
 
 @dataclass(frozen=True)
@@ -49,8 +44,8 @@ class Experiment:
         model._validate_params()
         seed = model._seed()
         job, config = model._plan(X, y, {}, seed)
-        problem, rows = job.problem, job.folds[0].train
-        train = problem.sample if rows is None else problem.sample.take(rows)
+        problem = job.problem
+        train = problem.training_rows(job.folds[0])
         reader = Predictor(schema=problem.schema, target=problem.target, parts=())
         return cls(
             model, job, config, seed, train, Sample(*reader.read_labelled(X_test, y_test), None)
@@ -65,48 +60,27 @@ class Experiment:
         repeat: int = 0,
         *,
         alter: Callable[[nn.TabM], None] | None = None,
-        watch: Callable[[Predictor], None] = lambda predictor: None,
+        watch: Callable[[Predictor], None] | None = None,
     ) -> Predictor:
         """The network at its best epoch. `alter` gets it untrained, `watch` after each epoch."""
-        job, config, train = self.job, replace(self.config, **changes), self.train_rows
-        problem, deadline = job.problem, time.monotonic() + (self.model.time_limit or math.inf)
-        seed = int(np.random.SeedSequence([self.seed, repeat]).generate_state(1)[0])
-        validation = problem.held_out.take(job.folds[0].validation)
-        offset, scale = parts._target_scaling(problem.target, train, len(job.loss.quantiles))
-        truth = train.truth
-        if problem.target.classes is None:
-            unit = np.where(scale, scale, 1)[: truth.shape[1]]
-            truth = ((truth - offset[: truth.shape[1]]) / unit).astype(np.float32)
-        signal = parts._signal(truth)
-        encoder, inputs = fit_encoder(train.table, problem.schema.n_levels, signal, config, seed)
-        weights = None if train.weights is None else train.weights / train.weights.mean()
+        job = self.job
 
-        def snapshot() -> Predictor:
-            part = Part(encoder, to_network(module), offset, scale, np.full(config.k, 1 / config.k))
+        def as_predictor(part: Part) -> Predictor:
             return Predictor(
-                schema=problem.schema,
-                target=problem.target,
+                schema=job.problem.schema,
+                target=job.problem.target,
                 parts=(part,),
                 quantiles=job.loss.quantiles,
             )
 
-        def validate() -> float:
-            watch(predictor := snapshot())
-            return job.metric.as_error(self.score(predictor, validation))
-
-        with running_on(job.device, self.model.n_jobs), parts._global_generator:
-            with seeded(seed, job.device):
-                numeric = torch.from_numpy(inputs.numeric)
-                module = build_module(config, numeric, encoder.cardinalities, len(offset))
-            step_type = choose_step(module, job.device)
-            if alter is not None:
-                alter(module)
-                step_type = PlainStep  # the tuned steps know only the unaltered variants
-            rows = parts._rows(
-                job.device, inputs, truth, None if weights is None else weights.astype(np.float32)
+        with running_on(job.device, self.model.n_jobs):
+            trained = parts.train_part(
+                job,
+                job.folds[0],
+                replace(self.config, **changes),
+                fold_seed(self.seed, repeat),
+                deadline=time.monotonic() + (self.model.time_limit or math.inf),
+                alter=alter,
+                watch=None if watch is None else lambda part: watch(as_predictor(part)),
             )
-            generator = torch.Generator().manual_seed(seed)
-            step = step_type(module.to(job.device), rows, job.loss, config, job.dtype, generator)
-            with seeded(seed + 1, job.device):
-                Trainer(step, validate, deadline=deadline).run()
-        return snapshot()
+        return as_predictor(trained.part)

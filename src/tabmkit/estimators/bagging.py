@@ -41,7 +41,7 @@ def train_bag(
         if trained and (interrupted or now > deadline):
             break
         own_deadline = now + (deadline - now) / (len(job.folds) - number)
-        own_seed = int(np.random.SeedSequence([seed, number]).generate_state(1)[0])
+        own_seed = fold_seed(seed, number)
         own_config = replace(config, **config.alternate) if number % 2 else config
         try:
             own = train_part(
@@ -66,6 +66,10 @@ def train_bag(
         totals[fold.validation] += own.prediction
         counts[fold.validation] += 1
     return Bag(config, trained, totals / np.where(counts, counts, np.nan), interrupted)
+
+
+def fold_seed(seed: int, fold: int) -> int:
+    return int(np.random.SeedSequence([seed, fold]).generate_state(1)[0])
 
 
 def held_out_score(job: Job, prediction: np.ndarray) -> float:

@@ -154,7 +154,7 @@ class TabMEstimator(FittedMixin, ExplanationMixin, PruningMixin, BaseEstimator):
             **given,
         )
         config = self._resolve(problem.shape)
-        folds = problem.folds(config.n_bags, config.validation_fraction, seed)
+        folds = problem.folds(config, seed)
         loss = get_loss(config.loss, self._task)
         held_out = [problem.held_out.take(fold.validation) for fold in folds]
         metric = choose_metric(config.metric, loss.quantiles, problem.target, held_out)
@@ -162,7 +162,8 @@ class TabMEstimator(FittedMixin, ExplanationMixin, PruningMixin, BaseEstimator):
         return Job(problem, folds, loss, metric, device, dtype), config
 
     def _chosen(self) -> dict[str, Any]:
-        return {name: value for name in SETTINGS if (value := getattr(self, name)) is not None}
+        given = {name: getattr(self, name) for name in SETTINGS}
+        return {name: _plain(name, value) for name, value in given.items() if value is not None}
 
     def _resolve(self, shape: Shape, more: dict[str, Any] | None = None) -> Config:
         return resolve(self.preset, shape, self._chosen() | (more or {}))
@@ -183,8 +184,8 @@ class TabMEstimator(FittedMixin, ExplanationMixin, PruningMixin, BaseEstimator):
 
     def _keep_out_of_fold(self, job: Job, selection: Selection) -> None:
         problem = job.problem
-        vars(self).pop("oof_predictions_", None)
-        if problem.validation is None and len(job.folds) > 1:
+        self.__dict__.pop("oof_predictions_", None)
+        if problem.validation is None and selection.bags[0].config.cross_validate:
             held = np.sort(selection.prediction) if job.loss.quantiles else selection.prediction
             predictions = np.full((problem.n_given_rows, held.shape[1]), np.nan)
             predictions[problem.given_rows] = held
@@ -209,3 +210,11 @@ class TabMEstimator(FittedMixin, ExplanationMixin, PruningMixin, BaseEstimator):
         inputs = tags.input_tags
         inputs.allow_nan = inputs.sparse = inputs.string = True
         return tags
+
+
+def _plain(name: str, value: Any) -> Any:
+    """A search grid hands out NumPy scalars, which torch takes only in some places."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, bool) and SETTINGS[name] != ["boolean"]:
+        raise ValueError(f"{name} takes a number, not {value}.")
+    return value

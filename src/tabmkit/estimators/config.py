@@ -26,6 +26,7 @@ class Config(EncoderSettings, TrainingSettings):
     n_frequencies: int = 48
     frequency_scale: float = 0.01
     n_bags: int = 1
+    cross_validate: bool = False  # whether each network of a bag validates on its own fold
     # What every second network of a bag does differently, since unlike errors average out.
     alternate: dict[str, Any] = field(default_factory=dict)
     validation_fraction: float = 0.2

@@ -9,6 +9,7 @@ from tabmkit.estimators.config import Config
 from tabmkit.nn.embeddings import NumericEmbedding
 from tabmkit.nn.tabm import layer_parameters
 from tabmkit.runtime.network import Embedding, Layer, Network
+from tabmkit.training.devices import seeded
 from tabmkit.training.tuned.embedders import inner_edges
 
 MAX_ROWS_FOR_BINS = 200_000
@@ -91,7 +92,7 @@ def _array(tensor: Tensor) -> np.ndarray:
 def to_module(network: Network, cardinalities: list[int]) -> nn.TabM:
     """A module in evaluation mode that computes what `network` does."""
     first = network.blocks[0]
-    with torch.random.fork_rng([]):
+    with seeded(0, torch.device("cpu")):  # start values are drawn, then overwritten
         embedding = _from_embedding(network.embedding)
         n_columns = first.weight.shape[-2] - sum(cardinalities)
         module = nn.TabM(

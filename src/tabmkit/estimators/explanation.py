@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from tabmkit.metrics import METRICS, Metric, get_metric, pinball
+from tabmkit.estimators.scoring import model_metric
+from tabmkit.metrics import Metric
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.blocks import map_blocks
 from tabmkit.runtime.embed import make_embedder
@@ -112,19 +112,6 @@ def average_output(predictor: Predictor, table: TypedTable) -> np.ndarray:
     size = max(1, CHUNK_VALUES // (len(weights) * len(predictor.parts[0].target_scale)))
     chunks = (table.take(slice(start, start + size)) for start in range(0, len(table) or 1, size))
     return np.concatenate([weights @ predictor.member_outputs(chunk) for chunk in chunks])
-
-
-def model_metric(predictor: Predictor, name: str | None = None) -> Metric:
-    """The named metric, or else the fit's. A function is not stored, so a usual one stands in."""
-    task, quantiles = predictor.target.task, predictor.quantiles
-    if quantiles and name in (None, "pinball"):
-        return Metric("pinball", "min", task, partial(pinball, quantiles=quantiles))
-    if len(quantiles) > 1:
-        raise ValueError(f"Several quantiles cannot be scored by {name!r}. Leave metric unset.")
-    if name is not None:
-        return get_metric(name, task)
-    usual = METRICS["log_loss" if task == "classification" else "rmse"]
-    return METRICS.get(str(predictor.metadata.get("config", {}).get("metric")), usual)
 
 
 def column_importances(

@@ -4,18 +4,21 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.utils.validation import check_is_fitted
 
+from tabmkit.estimators import gpu_prediction
 from tabmkit.runtime import Predictor
+from tabmkit.training.devices import choose_device
 
 
 class FittedMixin:
     predictor_: Predictor
+    device: str
 
     def predict(self, X: Any) -> np.ndarray:
         """Labels or values for a frame, an array, a record or a list of records."""
-        check_is_fitted(self)
-        return self.predictor_.predict(X)
+        return self._predictor_for(X).predict(X)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the model file, which `tabmkit.load` and `Predictor.load` read."""
@@ -26,6 +29,14 @@ class FittedMixin:
         """Writes the whole pipeline, from raw columns to predictions, as an ONNX model."""
         check_is_fitted(self)
         self.predictor_.to_onnx(path)
+
+    def _predictor_for(self, X: Any) -> Predictor:
+        """On the CPU, unless `device` names a GPU that this machine has and X is large."""
+        check_is_fitted(self)
+        is_large = (getattr(X, "shape", None) or [0])[0] >= gpu_prediction.LEAST_ROWS
+        if is_large and self.device.startswith("cuda") and torch.cuda.is_available():
+            return gpu_prediction.on_device(self.predictor_, choose_device(self.device))
+        return self.predictor_
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "predictor_")

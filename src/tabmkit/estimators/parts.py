@@ -1,30 +1,28 @@
 """Training one part of a model: an encoder and a network, on one fold."""
 
 import math
-import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
 
 from tabmkit.estimators.config import Config
 from tabmkit.estimators.conversion import build_module, to_network
-from tabmkit.estimators.problem import Fold, Problem, Sample
+from tabmkit.estimators.encoding import Encoded, encode, to_device
+from tabmkit.estimators.problem import Fold, Problem
 from tabmkit.metrics import Metric
+from tabmkit.nn import TabM
 from tabmkit.runtime.network import Part
 from tabmkit.tables import Target
-from tabmkit.tables.encoder import Inputs
-from tabmkit.tables.fitting import fit_encoder
 from tabmkit.training.data import Rows
 from tabmkit.training.devices import choose_step, seeded
 from tabmkit.training.loop import Epoch, Outcome, Trainer
 from tabmkit.training.losses import Loss
 from tabmkit.training.step import PlainStep, Step
-
-MAX_SIGNAL_COLUMNS = 4
-# Torch has one global generator, so fits in several threads take turns to draw from it.
-_global_generator = threading.Lock()
+from tabmkit.training.tuned import TunedStep
 
 
 @dataclass(frozen=True)
@@ -56,31 +54,26 @@ def train_part(
     *,
     deadline: float = math.inf,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
+    alter: Callable[[TabM], None] | None = None,
+    watch: Callable[[Part], None] | None = None,
 ) -> TrainedPart:
+    """For analyses, `alter` is given the untrained module, and `watch` the part of each epoch."""
     problem, target = job.problem, job.problem.target
-    train = problem.sample if fold.train is None else problem.sample.take(fold.train)
+    encoded = encode(problem, problem.training_rows(fold), len(job.loss.quantiles), config, seed)
+    encoder, offset, scale = encoded.encoder, encoded.offset, encoded.scale
+    step = _make_step(job, encoded, config, seed, alter)
     validation = problem.held_out.take(fold.validation)
-    offset, scale = _target_scaling(target, train, len(job.loss.quantiles))
-    truth = train.truth
-    if target.classes is None:
-        truth = (truth - offset[: truth.shape[1]]) / np.where(scale, scale, 1)[: truth.shape[1]]
-        truth = truth.astype(np.float32)
-    encoder, inputs = fit_encoder(
-        train.table, problem.schema.n_levels, _signal(truth), config, seed
-    )
-    weights = None if train.weights is None else (train.weights / train.weights.mean())
-    rows = _rows(job.device, inputs, truth, None if weights is None else weights.astype(np.float32))
-    validation_rows = _rows(job.device, encoder.transform(validation.table))
-
-    with _global_generator, seeded(seed, job.device):
-        numeric = torch.from_numpy(inputs.numeric)
-        module = build_module(config, numeric, encoder.cardinalities, len(offset)).to(job.device)
-    generator = torch.Generator().manual_seed(seed)
-    step = choose_step(module, job.device)(module, rows, job.loss, config, job.dtype, generator)
+    validation_rows = to_device(job.device, encoder.transform(validation.table))
     latest = best = np.empty(0)
+
+    def as_part() -> Part:
+        network = to_network(cast(TabM, step.module))
+        return Part(encoder, network, offset, scale, np.full(config.k, 1 / config.k))
 
     def validate() -> float:
         nonlocal latest
+        if watch is not None:
+            watch(as_part())
         latest = _average_output(step, validation_rows, target) * scale + offset
         if not np.isfinite(latest).all():
             return math.nan
@@ -91,45 +84,26 @@ def train_part(
         best = latest if epoch.is_best else best
         on_epoch(epoch)
 
-    trainer = Trainer(step, validate, deadline=deadline, on_epoch=keep_prediction)
-    if isinstance(step, PlainStep) or job.device.type == "cuda":
-        with _global_generator, seeded(seed + 1, job.device):
-            outcome = trainer.run()
-    else:
-        outcome = trainer.run()
-    part = Part(encoder, to_network(module), offset, scale, np.full(config.k, 1 / config.k))
+    # The tuned CPU step has its own generator. The others draw dropout from the global one.
+    with nullcontext() if type(step) is TunedStep else seeded(seed + 1, job.device):
+        outcome = Trainer(step, validate, deadline=deadline, on_epoch=keep_prediction).run()
     n_parameters = len(step.optimizer.parameters.values)
-    return TrainedPart(part, outcome, step.name, n_parameters, best if len(best) else latest)
+    return TrainedPart(as_part(), outcome, step.name, n_parameters, best if len(best) else latest)
 
 
-def _target_scaling(
-    target: Target, train: Sample, n_quantiles: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each output's offset and scale. A constant target has scale 0, and is predicted exactly."""
-    if target.classes is not None:
-        return np.zeros(len(target.classes)), np.ones(len(target.classes))
-    low, width = train.truth.min(0), np.ptp(train.truth, axis=0)
-    # Within [0, 1] first, where neither a large offset nor a square can lose anything.
-    unit = (train.truth - low) / np.where(width, width, 1)
-    mean = np.average(unit, axis=0, weights=train.weights)
-    deviation = np.sqrt(np.average(np.square(unit - mean), axis=0, weights=train.weights))
-    return (low + mean * width).repeat(n_quantiles or 1), (deviation * width).repeat(
-        n_quantiles or 1
-    )
-
-
-def _signal(truth: np.ndarray) -> np.ndarray:
-    """What target statistics average: the first targets, or the most frequent classes."""
-    if truth.ndim == 2:
-        return truth[:, :MAX_SIGNAL_COLUMNS].astype(np.float64)
-    by_frequency = np.argsort(-np.bincount(truth, minlength=2), kind="stable")
-    return (truth[:, None] == by_frequency[:-1][:MAX_SIGNAL_COLUMNS]).astype(np.float64)
-
-
-def _rows(device: torch.device, inputs: Inputs, *labels: np.ndarray | None) -> Rows:
-    numeric, categorical = (torch.from_numpy(array).to(device) for array in inputs)
-    rest = (None if array is None else torch.tensor(array, device=device) for array in labels)
-    return Rows(numeric, categorical, *rest)
+def _make_step(
+    job: Job, encoded: Encoded, config: Config, seed: int, alter: Callable[[TabM], None] | None
+) -> Step:
+    with seeded(seed, job.device):
+        numeric = torch.from_numpy(encoded.inputs.numeric)
+        module = build_module(config, numeric, encoded.encoder.cardinalities, len(encoded.offset))
+    kind = choose_step(module, job.device)
+    if alter is not None:
+        alter(module)
+        kind = PlainStep  # the tuned steps know only the unaltered variants
+    rows = to_device(job.device, encoded.inputs, encoded.truth, encoded.weights)
+    generator = torch.Generator().manual_seed(seed)
+    return kind(module.to(job.device), rows, job.loss, config, job.dtype, generator)
 
 
 def _average_output(step: Step, rows: Rows, target: Target) -> np.ndarray:

@@ -41,7 +41,7 @@ ALTERNATE = {
 BATCH_SIZES = {0: 64, 1_500: 128, 6_000: 256, 100_000: 512, 1_000_000: 1024}
 WIDTHS = {0: 128, 30_000: 192, 200_000: 256}
 SMALL_TABLE_ROWS = 10_000
-LEAST_ROWS_TO_BAG = 20
+LEAST_ROWS_TO_FOLD = 20
 MOST_EPOCHS = 200
 
 
@@ -50,7 +50,7 @@ class Shape:
     task: str
     n_rows: int
     n_numeric: int
-    has_validation: bool  # the user brought validation rows
+    is_foldable: bool  # neither validation rows, groups nor times were given
 
 
 def resolve(preset: str, shape: Shape, chosen: dict[str, Any]) -> Config:
@@ -58,7 +58,11 @@ def resolve(preset: str, shape: Shape, chosen: dict[str, Any]) -> Config:
     loss = chosen.get("loss", "log_loss" if shape.task == "classification" else "mse")
     settings = _paper(shape, chosen) if preset == "paper" else _modern(preset, shape, chosen)
     settings |= {"loss": loss, "metric": _metric(preset, shape.task, loss)}
-    return Config(**settings | chosen)
+    settings |= chosen
+    # Folds that nobody asked for must never fail, nor train on only half of a time series.
+    may_fold = shape.is_foldable and shape.n_rows >= LEAST_ROWS_TO_FOLD
+    folds = "n_bags" in chosen or (may_fold and "validation_fraction" not in chosen)
+    return Config(cross_validate=folds and settings.get("n_bags", 1) > 1, **settings)
 
 
 def _metric(preset: str, task: str, loss: Any) -> str:
@@ -104,11 +108,11 @@ def _modern(preset: str, shape: Shape, chosen: dict[str, Any]) -> dict[str, Any]
             "max_epochs": max(math.ceil(1500 / steps_per_epoch), 16),
         }
     if preset == "best":
-        return settings | {"n_bags": 4 if is_small and not shape.has_validation else 1}
+        return settings | {"n_bags": 4 if is_small and shape.is_foldable else 1}
     # The alternate's settings suit its own embedding only.
     alternate = {} if "embedding" in chosen else ALTERNATE
     return settings | {
-        "n_bags": 4 if is_small and n_rows >= LEAST_ROWS_TO_BAG else 1,
+        "n_bags": 4 if is_small else 1,
         "alternate": {name: value for name, value in alternate.items() if name not in chosen},
     }
 

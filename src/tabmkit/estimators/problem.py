@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import _safe_indexing
 
 from tabmkit import tables
+from tabmkit.estimators.config import Config
 from tabmkit.estimators.presets import Shape
 from tabmkit.tables import Schema, Target, TypedTable
 
@@ -51,21 +53,31 @@ class Problem:
 
     @property
     def shape(self) -> Shape:
-        has_validation = self.validation is not None
-        return Shape(self.target.task, len(self.sample), self.schema.n_numbers, has_validation)
+        is_foldable = self.validation is None and self.groups is None and self.times is None
+        return Shape(self.target.task, len(self.sample), self.schema.n_numbers, is_foldable)
 
-    def folds(self, n_bags: int, validation_fraction: float, seed: int) -> list[Fold]:
+    def folds(self, config: Config, seed: int) -> list[Fold]:
+        """One for each network of a bag. Unless it cross-validates, they are all the same."""
         if self.validation is not None:
-            return [Fold(None, np.arange(len(self.validation)))] * n_bags
+            return [Fold(None, np.arange(len(self.validation)))] * config.n_bags
         n_rows = len(self.sample)
         classes = self.sample.truth if self.target.task == "classification" else None
         how = {"seed": seed, "classes": classes, "groups": self.groups, "times": self.times}
-        if n_bags == 1:
-            splits = [tables.holdout_split(n_rows, validation_fraction, **how)]
+        if config.cross_validate:
+            splits = tables.fold_splits(n_rows, config.n_bags, **how)
         else:
-            splits = tables.fold_splits(n_rows, n_bags, **how)
-        # Where no row can be spared, the training rows have to choose the epoch.
+            split = tables.holdout_split(n_rows, config.validation_fraction, **how)
+            splits = [split] * config.n_bags
+        if not all(len(held) for _, held in splits):
+            warnings.warn(
+                "No row can be spared for validation, so the validation score is that of the "
+                "training rows.",
+                stacklevel=4,
+            )
         return [Fold(train, held if len(held) else train) for train, held in splits]
+
+    def training_rows(self, fold: Fold) -> Sample:
+        return self.sample if fold.train is None else self.sample.take(fold.train)
 
 
 def read_problem(
@@ -165,9 +177,9 @@ def _class_weights(class_weight: Any, target: Target, sample: Sample) -> np.ndar
     for label, weight in class_weight.items():
         if label not in labels:
             raise ValueError(f"class_weight names {label!r}, but the classes are {labels}.")
-        if not 0 < weight < np.inf:
+        if not (isinstance(weight, Real) and 0 < float(weight) < np.inf):
             raise ValueError(
-                f"class_weight gives {label!r} the weight {weight}. It must be positive; to leave "
+                f"class_weight gives {label!r} the weight {weight!r}. It must be above 0; to leave "
                 "rows out, give them a sample_weight of zero."
             )
     return np.array([class_weight.get(label, 1) for label in labels], np.float64)

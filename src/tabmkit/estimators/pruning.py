@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from tabmkit.metrics import METRICS, pinball
+from tabmkit.estimators.scoring import model_metric
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.ensemble import weighted_spread
 from tabmkit.runtime.network import Layer, Part
@@ -35,7 +35,11 @@ class PruningMixin:
         predictor = self.predictor_
         table, truth = predictor.read_labelled(X_val, y_val)
         members = predictor.member_outputs(table)
-        error = _error_function(predictor, truth)
+        metric = model_metric(predictor)
+
+        def error(prediction: np.ndarray) -> float:
+            return metric.as_error(metric(truth, prediction))
+
         weights = select_greedily(
             np.ascontiguousarray(members.swapaxes(0, 1)),
             error,
@@ -44,7 +48,9 @@ class PruningMixin:
         )
         smaller = copy.copy(self)
         vars(smaller).pop("oof_predictions_", None)  # they are those of all the members
-        smaller.predictor_ = keep_members(predictor, weights).with_held_out(
+        report = {"pruned_from": predictor.n_members} | predictor.metadata.get("fit_report", {})
+        marked = replace(predictor, metadata=predictor.metadata | {"fit_report": report})
+        smaller.predictor_ = keep_members(marked, weights).with_held_out(
             weights @ members, weighted_spread(members, weights), truth, table
         )
         return smaller
@@ -118,12 +124,3 @@ def _keep_in_layer(layer: Layer, kept: np.ndarray) -> Layer:
         r=None if layer.r is None else layer.r[kept],
         s=None if layer.s is None else layer.s[kept],
     )
-
-
-def _error_function(predictor: Predictor, truth: np.ndarray) -> Callable[[np.ndarray], float]:
-    if predictor.quantiles:
-        return lambda prediction: float(pinball(truth, prediction, None, predictor.quantiles))
-    task = predictor.target.task
-    name = str(predictor.metadata.get("config", {}).get("metric"))
-    metric = METRICS.get(name, METRICS["log_loss" if task == "classification" else "rmse"])
-    return lambda prediction: metric.as_error(metric(truth, prediction))

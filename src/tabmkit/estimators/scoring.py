@@ -8,7 +8,8 @@ import numpy as np
 
 from tabmkit.estimators.config import describable
 from tabmkit.estimators.problem import Sample
-from tabmkit.metrics import Metric, get_metric, pinball
+from tabmkit.metrics import METRICS, Metric, get_metric, pinball
+from tabmkit.runtime import Predictor
 from tabmkit.tables import Target
 
 
@@ -36,6 +37,19 @@ def choose_metric(
     return get_metric(metric, target.task)
 
 
+def model_metric(predictor: Predictor, name: str | None = None) -> Metric:
+    """The named metric, or else the fit's. A function is not stored, so a usual one stands in."""
+    task, quantiles = predictor.target.task, predictor.quantiles
+    if quantiles and name in (None, "pinball"):
+        return Metric("pinball", "min", task, partial(pinball, quantiles=quantiles))
+    if len(quantiles) > 1:
+        raise ValueError(f"Several quantiles cannot be scored by {name!r}. Leave metric unset.")
+    if name is not None:
+        return get_metric(name, task)
+    usual = METRICS["log_loss" if task == "classification" else "rmse"]
+    return METRICS.get(str(predictor.metadata.get("config", {}).get("metric")), usual)
+
+
 def trivial_prediction(target: Target, sample: Sample, quantiles: tuple[float, ...]) -> np.ndarray:
     """The best guess without features (outputs): class shares, means or quantiles."""
     if target.classes is not None:
@@ -57,7 +71,7 @@ def _from_function(function: Callable[..., float], target: Target, sample: Sampl
             truth, prediction, **({} if weights is None else {"sample_weight": weights})
         )
 
-    # Comparing right answers with shuffled ones shows the direction, so nobody can state it wrongly.
+    # Scoring right answers and wrong ones shows the direction, so nobody has to state it.
     right = sample.truth
     if target.classes is not None:
         is_true = sample.truth[:, None] == np.arange(len(target.classes))

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from tabmkit.estimators.base import TabMEstimator
 from tabmkit.estimators.uncertainty import ClassifierUncertaintyMixin, RegressorUncertaintyMixin
@@ -29,8 +28,7 @@ class TabMClassifier(ClassifierUncertaintyMixin, ClassifierMixin, TabMEstimator)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities (rows, classes), in the order of `classes_`."""
-        check_is_fitted(self)
-        return self.predictor_.predict_proba(X)
+        return self._predictor_for(X).predict_proba(X)
 
 
 class TabMRegressor(RegressorUncertaintyMixin, RegressorMixin, TabMEstimator):

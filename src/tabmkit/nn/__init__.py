@@ -1,4 +1,4 @@
-"""TabM and its parts as plain PyTorch. Ensemble layers map (batch, k, d_in) to (batch, k, d_out)."""
+"""TabM and its parts as plain PyTorch. docs/nn.md shows how to build with them."""
 
 from tabmkit.nn.embeddings import CosineEmbedding, LinearReLUEmbedding, PeriodicEmbedding
 from tabmkit.nn.layers import BatchEnsembleLinear, MemberScale, PackedLinear

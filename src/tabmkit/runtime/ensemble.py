@@ -5,14 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from tabmkit.runtime.forward import Kernel
 from tabmkit.runtime.joint_encoder import JointEncoder
 from tabmkit.runtime.network import Part
 from tabmkit.runtime.parallel import run_all
+from tabmkit.tables.encoder import Inputs
 from tabmkit.tables.typed import TypedTable
 
 # (members (rows, members, outputs), the same rows typed) -> one entry per row
 Summary = Callable[[np.ndarray, TypedTable], np.ndarray]
+# One part's inputs -> its raw outputs (rows, k, outputs)
+Forward = Callable[[Inputs], np.ndarray]
 
 CHUNK_ROWS = 1024
 CHUNK_VALUES = 2**21
@@ -20,10 +22,10 @@ FEW_ROWS = 128  # up to here the joint encoder is the faster one
 
 
 class Ensemble:
-    def __init__(self, parts: Sequence[Part], classifies: bool, dtype: type[np.floating]) -> None:
+    def __init__(self, parts: Sequence[Part], classifies: bool, kernels: Sequence[Forward]) -> None:
         self.parts = parts
         self.classifies = classifies
-        self.kernels = [Kernel(part.network, part.encoder.cardinalities, dtype) for part in parts]
+        self.kernels = kernels
         sizes = [part.network.k for part in parts]
         self.scale = np.repeat([part.target_scale for part in parts], sizes, axis=0)
         self.offset = np.repeat([part.target_offset for part in parts], sizes, axis=0)

@@ -10,7 +10,8 @@ import numpy as np
 from tabmkit.runtime import conformal
 from tabmkit.runtime.blocks import map_blocks
 from tabmkit.runtime.conformal import Calibration
-from tabmkit.runtime.ensemble import Ensemble, Summary, weighted_spread
+from tabmkit.runtime.ensemble import Ensemble, Forward, Summary, weighted_spread
+from tabmkit.runtime.forward import Kernel
 from tabmkit.runtime.network import Part
 from tabmkit.tables import Schema, Target
 from tabmkit.tables.typed import TypedTable
@@ -195,11 +196,18 @@ class Predictor:
 
     @cached_property
     def _single(self) -> Ensemble:
-        return Ensemble(self.parts, self.target.task == "classification", np.float32)
+        return self._ensemble(np.float32)
 
     @cached_property
     def _double(self) -> Ensemble:
-        return Ensemble(self.parts, self.target.task == "classification", np.float64)
+        return self._ensemble(np.float64)
+
+    def _ensemble(self, dtype: type[np.floating]) -> Ensemble:
+        kernels = [self._kernel(part, dtype) for part in self.parts]
+        return Ensemble(self.parts, self.target.task == "classification", kernels)
+
+    def _kernel(self, part: Part, dtype: type[np.floating]) -> Forward:
+        return Kernel(part.network, part.encoder.cardinalities, dtype)
 
     def _summarise(self, X: Any, summary: Summary) -> np.ndarray:
         is_double = isinstance(X, np.ndarray) and X.dtype == np.float64 and X.ndim == 2

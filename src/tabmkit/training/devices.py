@@ -1,6 +1,7 @@
 """Where and how a fit runs: the device, the precision, the threads and the step."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,6 +15,8 @@ from tabmkit.training.tuned import TunedStep
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 STEP_VARIABLE = "TABMKIT_STEP"
+
+_global_generators = threading.RLock()
 
 
 def choose_device(name: str) -> torch.device:
@@ -83,8 +86,8 @@ def running_on(device: torch.device, n_jobs: int | None) -> Iterator[None]:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeds torch's global generators for a while."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    """Seeds torch's global generators for a while. Fits in several threads take turns."""
+    with _global_generators, torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             torch.cuda.manual_seed(seed)

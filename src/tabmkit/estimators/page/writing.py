@@ -49,15 +49,8 @@ def _describe_model(predictor: Predictor) -> dict[str, Any]:
         "config": config,
         "curves": curves,
         "n_trained": len({record["network"] for record in history}),
-        "is_pruned": bool(report) and _is_pruned(predictor, report, config),
+        "is_pruned": "pruned_from" in report,
     }
-
-
-def _is_pruned(predictor: Predictor, report: dict[str, Any], config: dict[str, Any]) -> bool:
-    # The settings describe the first bag only: in "best", later ones may have another k.
-    first_bag = predictor.parts[: config["n_bags"]]
-    lacks_members = any(part.network.k < config["k"] for part in first_bag)
-    return lacks_members or len(predictor.parts) < report["n_networks"]
 
 
 def _number(value: float | None) -> str:

@@ -44,7 +44,7 @@ def fit_number(
 
 def _without_infinity(ordered: np.ndarray) -> np.ndarray:
     """Infinite cells move to just beyond the finite ones, so that they flatten no scale."""
-    if -HUGE < ordered[0] and ordered[-1] < HUGE:
+    if ordered[0] > -HUGE and ordered[-1] < HUGE:
         return ordered
     finite = ordered[np.abs(ordered) < HUGE]
     if len(finite) == 0:
@@ -74,7 +74,8 @@ def _robust(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     distances = np.abs(sample - median)
     scale = 3 * np.median(distances[distances > 0])
     ends = sample[[0, -1]]
-    evenly_curved = np.linspace(*np.arcsinh((ends - median) / scale), ROBUST_KNOTS)
+    low, high = np.arcsinh((ends - median) / scale)
+    evenly_curved = np.linspace(low, high, ROBUST_KNOTS)
     knots = np.union1d(ends, (median + scale * np.sinh(evenly_curved[1:-1])).clip(*ends))
     curved = np.arcsinh((knots - median) / scale)
     return knots, curved / np.interp(sample, knots, curved).std()

@@ -92,7 +92,7 @@ def _rank_pairs(
         return float(np.square(signal - fitted).sum())
 
     single = {column: means(column) for column in columns}
-    gains = {}
+    gains: dict[tuple[int, ...], float] = {}
     for a, b in combinations(columns, 2):
         before = unexplained(single[a], single[b])
         gains[a, b] = 1 - unexplained(single[a], single[b], means(a, b)) / before if before else 0

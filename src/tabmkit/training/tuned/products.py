@@ -1,22 +1,66 @@
-"""Matrix products into existing buffers."""
+"""Matrix products into existing buffers.
+
+torch multiplies float32 matrices with MKL, which runs at about half speed on AMD processors.
+There the products go to oneDNN, which torch already uses for bfloat16.
+"""
+
+from functools import cache
 
 import torch
 from torch import Tensor
+
+# Smaller products lose more to oneDNN's set-up and copies than they gain.
+LEAST_ONEDNN_SIDE = 256
 
 
 def multiply(a: Tensor, b: Tensor, *, out: Tensor) -> None:
     """out = a @ b for stacks of matrices; a two-dimensional b is shared by the stack."""
     if b.ndim == 2:
-        torch.mm(a.flatten(0, 1), b, out=out.flatten(0, 1))
+        a, out = a.flatten(0, 1), out.flatten(0, 1)
+    if not _suits_onednn(a, b):
+        (torch.mm if b.ndim == 2 else torch.bmm)(a, b, out=out)
+    elif b.ndim == 2:
+        out.copy_(_onednn_product(a, b))
     else:
-        torch.bmm(a, b, out=out)
+        for own_a, own_b, own_out in zip(a, b, out, strict=True):
+            own_out.copy_(_onednn_product(own_a, own_b))
 
 
 def add_weight_gradient(x: Tensor, gradient: Tensor, *, out: Tensor) -> None:
     """out += x.T @ gradient, per member, or summed over them for a two-dimensional out."""
     if out.ndim == 3:
         out.add_(x.mT @ gradient)
+        return
+    a, b = x.flatten(0, 1).T, gradient.flatten(0, 1)
+    if _suits_onednn(a, b):
+        out.add_(_onednn_product(a, b))
     elif out.dtype == x.dtype:
-        out.addmm_(x.flatten(0, 1).T, gradient.flatten(0, 1))
+        out.addmm_(a, b)
     else:
-        out.add_(x.flatten(0, 1).T @ gradient.flatten(0, 1))
+        out.add_(a @ b)
+
+
+@cache
+def prefers_onednn() -> bool:
+    capabilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
+    is_amd = capabilities.get("sse4a", False)  # only AMD has these instructions
+    return is_amd and capabilities["avx512_f"] and torch.backends.mkldnn.is_available()
+
+
+def _suits_onednn(a: Tensor, b: Tensor) -> bool:
+    return (
+        prefers_onednn()
+        and a.dtype == torch.float32
+        and a.is_cpu
+        and min(*a.shape[-2:], b.shape[-1]) >= LEAST_ONEDNN_SIDE
+    )
+
+
+def _onednn_product(a: Tensor, b: Tensor) -> Tensor:
+    """A linear layer's forward pass, or its weight gradient where a is transposed in memory."""
+    if a.stride(1) == 1:
+        return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
+    shaped_like_result = a.new_empty(1).expand(len(a), b.shape[1])
+    return torch.ops.aten.mkldnn_linear_backward_weights(
+        a.T.to_mkldnn(), b.to_mkldnn(), shaped_like_result, False
+    )[0]

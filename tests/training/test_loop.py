@@ -1,0 +1,82 @@
+import math
+
+import pytest
+import torch
+
+from tabmkit.training.data import Rows, batches
+from tabmkit.training.loop import Trainer
+from tabmkit.training.losses import get_loss
+from tabmkit.training.schedules import Adaptive
+from tabmkit.training.settings import TrainingSettings
+from tabmkit.training.step import PlainStep
+
+
+class Retriever(torch.nn.Module):
+    """Not a TabM, and wants to know which training rows it is given."""
+
+    takes_indices = True
+
+    def __init__(self):
+        super().__init__()
+        self.linear, self.seen = torch.nn.Linear(1, 1), []
+
+    def forward(self, numeric, categorical, indices=None):
+        if indices is not None:
+            assert torch.equal(numeric[:, 0], indices.float())
+            self.seen += indices.tolist()
+        return self.linear(numeric)[:, None]
+
+
+def train(errors, **settings):
+    """Trains against a scripted validation; also returns the weight that each epoch showed it."""
+    module, shown, errors = Retriever(), [], iter(errors)
+    x = torch.arange(10.0)[:, None]
+    rows = Rows(x, torch.empty(10, 0), 3 * x)
+    settings = TrainingSettings(batch_size=4, **settings)
+    step = PlainStep(
+        module, rows, get_loss("mse", "regression"), settings, x.dtype, torch.Generator()
+    )
+
+    def validate():
+        shown.append(module.linear.weight.item())
+        return next(errors)
+
+    return Trainer(step, validate).run(), module, shown
+
+
+@pytest.mark.parametrize("average_steps", [0, 5])
+def test_only_a_strictly_better_score_counts_and_its_weights_come_back(average_steps):
+    outcome, module, shown = train([5, 3, 3, 4, 3, 1], patience=3, average_steps=average_steps)
+    assert (outcome.best_epoch, len(outcome.epochs), outcome.stopped_by) == (2, 5, "patience")
+    assert module.linear.weight.item() == shown[1] != shown[2]
+
+
+def test_any_module_trains_and_sees_every_row_once_an_epoch():
+    outcome, module, _ = train([1, 1], max_epochs=2, patience=0)
+    assert outcome.n_steps == 6
+    assert sorted(module.seen[:10]) == sorted(module.seen[10:]) == list(range(10))
+    assert module.seen[:10] != module.seen[10:]
+
+
+def test_a_late_divergence_keeps_the_epoch_before_it():
+    outcome, module, shown = train([2, math.nan])
+    assert (outcome.stopped_by, module.linear.weight.item()) == ("divergence", shown[0])
+
+
+def test_each_member_gets_its_own_order():
+    orders = torch.cat(list(batches(50, 16, 3, torch.Generator(), torch.device("cpu"))), 1)
+    assert (orders.sort().values == torch.arange(50)).all()
+    assert len(orders.unique(dim=0)) == 3
+
+
+@pytest.mark.parametrize("last_improvement, n_epochs", [(7, 12), (14, 22), (99, 40)])
+def test_the_adaptive_rate_is_held_while_validation_improves(last_improvement, n_epochs):
+    schedule = Adaptive(TrainingSettings(max_epochs=40, patience=2), steps_per_epoch=100)
+    rates = []
+    for epoch in range(1, 41):
+        rates += [schedule.rate_factor(len(rates) + step) for step in range(100)]
+        if schedule.reason_to_stop(epoch, 1 / min(epoch, last_improvement)):
+            break
+    assert epoch == n_epochs
+    assert set(rates[20 : 100 * min(last_improvement, 28)]) == {1}
+    assert rates[20:] == sorted(rates[20:], reverse=True) and 0 < rates[-1] < 0.01
