@@ -67,7 +67,10 @@ def fit_tabmkit(
     own_validation: bool = False,
     **arguments,
 ) -> Predict:
-    """`changes` overrides what the preset resolved, including settings that are not public."""
+    """`changes` overrides what the preset resolved, including settings that are not public.
+
+    With `own_validation`, the validation rows are handed over as more rows of X.
+    """
 
     class Changed(TabMRegressor if task == "regression" else TabMClassifier):
         def _resolve(self, shape, more=None):

@@ -9,6 +9,8 @@ from tabmkit.tables.typed import TypedTable
 
 # The network's code for "none of this feature's one-hot columns is set".
 ABSENT = -1
+# Inputs are written a column at a time, which is fast only while their rows stay in cache.
+BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,16 @@ class Encoder:
         return [f.cardinality for f in self.flags] + [f.cardinality for f in self.levels]
 
     def transform(self, table: TypedTable) -> Inputs:
-        numeric = np.empty((len(table), self.n_numeric), np.float32)
+        inputs = Inputs(
+            np.empty((len(table), self.n_numeric), np.float32),
+            np.empty((len(table), len(self.flags) + len(self.levels)), np.int32),
+        )
+        for start in range(0, len(table), BLOCK_ROWS):
+            rows = slice(start, start + BLOCK_ROWS)
+            self._fill(table.take(rows), inputs.numeric[rows], inputs.categorical[rows])
+        return inputs
+
+    def _fill(self, table: TypedTable, numeric: np.ndarray, categorical: np.ndarray) -> None:
         for position, curve in enumerate(self.curves):
             column = table.numbers[:, curve.column]
             curved = np.interp(column, curve.knots, curve.values)
@@ -86,14 +97,12 @@ class Encoder:
             numeric[:, start : start + lookup.values.shape[1]] = lookup.values[found]
             start += lookup.values.shape[1]
 
-        categorical = np.empty((len(table), len(self.flags) + len(self.levels)), np.int32)
         for position, flag in enumerate(self.flags):
             column = table.numbers[:, flag.column]
             side = np.where(np.isnan(column), 2, column > flag.threshold)
             categorical[:, position] = np.take(flag.codes, side)
         for position, levels in enumerate(self.levels, len(self.flags)):
             categorical[:, position] = levels.codes[table.codes[:, levels.column]]
-        return Inputs(numeric, categorical)
 
 
 def lookup_keys(codes: np.ndarray, columns: tuple[int, ...]) -> np.ndarray:

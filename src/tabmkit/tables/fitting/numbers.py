@@ -38,7 +38,12 @@ def fit_number(
         missing = width if gap_flag else ABSENT
         threshold = min(low / 2 + high / 2, np.nextafter(high, low))
         return None, Flag(column, float(threshold), (*codes, missing), width + bool(gap_flag))  # type: ignore[arg-type]
-    knots, curved = TRANSFORMS[settings.numerical_transform](_without_infinity(ordered))
+    finite = _without_infinity(ordered)
+    knots, curved = TRANSFORMS[settings.numerical_transform](finite)
+    if finite is not ordered:
+        # The curve ends where the infinite cells were put, so that they stay there.
+        inside = np.unique(knots.clip(finite[0], finite[-1]))
+        knots, curved = inside, np.interp(inside, knots, curved)
     return Curve(column, knots, curved, 0.0), gap_flag
 
 
