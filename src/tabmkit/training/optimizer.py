@@ -40,8 +40,8 @@ class Optimizer:
     def __init__(self, module: nn.Module, settings: TrainingSettings, dtype: torch.dtype) -> None:
         self.settings = settings
         self.parameters = flat = FlatParameters(module, muon=settings.optimizer == "muon")
-        self.rate_factor = torch.ones((), device=flat.values.device)
-        self.count = torch.zeros((), device=flat.values.device)
+        self.rate_factor = torch.ones((), dtype=torch.float32, device=flat.values.device)
+        self.count = torch.zeros_like(self.rate_factor)
         decays = [
             (flat.decayed, settings.weight_decay),
             (flat.bins, settings.weight_decay + settings.bin_decay),
