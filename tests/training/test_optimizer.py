@@ -8,6 +8,7 @@ from tabmkit import nn
 from tabmkit.training.muon import orthogonalise
 from tabmkit.training.optimizer import Optimizer
 from tabmkit.training.parameters import FlatParameters
+from tabmkit.training.scratch import Scratch
 from tabmkit.training.settings import TrainingSettings
 
 
@@ -70,7 +71,7 @@ def test_orthogonalising_keeps_directions_and_evens_out_their_sizes(shape):
     torch.manual_seed(0)
     u, sizes, v = torch.linalg.svd(torch.randn(shape), full_matrices=False)
     sizes = torch.logspace(0, -1.3, sizes.shape[1]).expand_as(sizes)
-    result = u.mT @ orthogonalise(u @ sizes.diag_embed() @ v) @ v.mT
+    result = u.mT @ orthogonalise(u @ sizes.diag_embed() @ v, Scratch(u)) @ v.mT
     new_sizes = result.diagonal(dim1=1, dim2=2)
     assert_close(result, new_sizes.diag_embed(), atol=1e-3, rtol=0)
     assert new_sizes.min() > 0.5 and new_sizes.max() < 1.5

@@ -5,6 +5,8 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
+from tabmkit.training.scratch import Scratch
+
 MOMENTUM = 0.95
 # Each round maps a singular value v to a v + b v^3 + c v^5. Each is the polynomial closest to one
 # on the range that the round before leaves (with 2% to spare for rounding), starting from
@@ -17,14 +19,19 @@ ROUNDS = [
 ]
 
 
-def orthogonalise(x: Tensor) -> Tensor:
-    """Newton-Schulz iteration on a stack of matrices (n, rows, columns)."""
-    if x.shape[1] > x.shape[2]:
-        return orthogonalise(x.mT).mT
-    x = x / torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True).clamp_(min=1e-12)
+def orthogonalise(stack: Tensor, scratch: Scratch) -> Tensor:
+    """Newton-Schulz iteration on matrices (n, rows, columns), in the precision of `scratch`."""
+    n, n_rows, n_columns = stack.shape
+    is_wide, side = n_rows <= n_columns, min(n_rows, n_columns)
+    x, spare = scratch("x", *stack.shape), scratch("spare", *stack.shape)
+    gram, factor = scratch("gram", n, side, side), scratch("factor", n, side, side)
+    norm = torch.linalg.vector_norm(stack, dim=(1, 2), keepdim=True).clamp_(min=1e-12)
+    torch.div(stack, norm, out=x)
     for a, b, c in ROUNDS:
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        torch.bmm(*((x, x.mT) if is_wide else (x.mT, x)), out=gram)
+        torch.baddbmm(gram, gram, gram, beta=b, alpha=c, out=factor)
+        torch.baddbmm(x, *((factor, x) if is_wide else (x, factor)), beta=a, out=spare)
+        x, spare = spare, x
     return x
 
 
@@ -40,7 +47,8 @@ class Muon:
         dtype: torch.dtype,
     ) -> None:
         self.values, self.gradients = values, gradients
-        self.weight_decay, self.dtype = weight_decay, dtype
+        self.weight_decay = weight_decay
+        self.scratch = Scratch(values.new_empty(0, dtype=dtype))
         self.momentum = torch.zeros_like(values)
         self.direction = torch.empty_like(values)
         # Neighbours of one shape are orthogonalised as a single stack.
@@ -59,6 +67,6 @@ class Muon:
         torch.lerp(self.gradients, self.momentum, MOMENTUM, out=self.direction)
         for stack in self.stacks:
             _, d_in, d_out = stack.shape
-            torch.mul(orthogonalise(stack.to(self.dtype)), max(1, d_out / d_in) ** 0.5, out=stack)
+            torch.mul(orthogonalise(stack, self.scratch), max(1, d_out / d_in) ** 0.5, out=stack)
         self.direction.add_(self.values, alpha=self.weight_decay)
         self.values.addcmul_(self.direction, rate, value=-1)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tabmkit.nn.tabm import LayerParameters
+from tabmkit.training.scratch import Scratch
 from tabmkit.training.tuned.layers import gradient_of
 
 
@@ -27,15 +28,19 @@ class LookedUpFeatures:
     def __init__(self, first: LayerParameters, starts: Tensor) -> None:
         assert first.r is not None
         self.weight, self.r, self.starts = first.weight, first.r, starts
+        self.scratch = Scratch(first.weight.detach())
 
     def forward(self, codes: Tensor, members: Tensor) -> Tensor:
         """(rows, m, d) for codes (rows, features) and the members (rows or 1, m) reading each."""
         columns = codes.clamp(min=0) + self.starts
         self.columns, self.present = columns.flatten(), (codes >= 0)[:, None]
-        self.weights = self.weight.index_select(0, self.columns).view(*codes.shape, -1)
+        d_block = self.weight.shape[1]
+        self.weights = self.scratch("weights", *codes.shape, d_block)
+        torch.index_select(self.weight, 0, self.columns, out=self.weights.flatten(0, 1))
         self.places = members[..., None] * self.r.shape[1] + columns[:, None]
         self.scales = self.r.take(self.places).mul_(self.present)
-        return self.scales @ self.weights
+        sums = self.scratch("sums", len(codes), members.shape[1], d_block)
+        return torch.bmm(self.scales, self.weights, out=sums)
 
     def backward(self, gradient: Tensor) -> None:
         """Takes the gradient of what `forward` returned."""

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from tabmkit.nn import PiecewiseLinearEmbedding
 from tabmkit.training.data import Rows
 from tabmkit.training.parameters import n_looked_up_features
+from tabmkit.training.scratch import Scratch
 from tabmkit.training.tuned.categories import LookedUpFeatures, first_columns, write_one_hot
-from tabmkit.training.tuned.embedders import AutogradEmbedder, PiecewiseEmbedder
+from tabmkit.training.tuned.embedders import make_embedder
 from tabmkit.training.tuned.layers import WorkingNetwork
 from tabmkit.training.tuned.members import MemberBlock
 
@@ -18,14 +18,14 @@ class Inputs:
     def __init__(self, network: WorkingNetwork) -> None:
         self.network, self.model = network, network.model
         model, device = network.model, network.head.device
-        self.embedder: PiecewiseEmbedder | AutogradEmbedder | None = None
-        self.d_numeric = model.n_numeric
-        if isinstance(model.embedding, PiecewiseLinearEmbedding):
-            self.embedder = PiecewiseEmbedder(model.embedding)
-        elif model.embedding is not None:
-            self.embedder = AutogradEmbedder(model.embedding)
+        self.embedder, self.d_numeric = None, model.n_numeric
         if model.embedding is not None:
+            self.embedder = make_embedder(model.embedding)
             self.d_numeric *= model.embedding.d_embedding
+        self.scratch, self.exact_scratch = (
+            Scratch(network.head),
+            Scratch(model.head.weight.detach()),
+        )
 
         self.n_narrow = len(model.cardinalities) - n_looked_up_features(model)
         self.narrow_starts = first_columns(model.cardinalities[: self.n_narrow], 0, device)
@@ -43,7 +43,7 @@ class Inputs:
         """Prepare the batches `indices`, (1 or the group's members, batch)."""
         self.n_batches, self.n_rows = indices.shape
         self.group, flat = group, indices.flatten()
-        x = self.network.head.new_empty(self.network.d_dense, len(flat))
+        x = self.scratch("x", self.network.d_dense, len(flat))
         if self.embedder is not None:
             embedded = x[: self.d_numeric].view(self.model.n_numeric, -1, len(flat))
             self.embedder.forward(rows, flat, out=embedded)
@@ -58,7 +58,6 @@ class Inputs:
                 members = members.expand(-1, self.n_rows).reshape(-1, 1)
             self.looked_up = self.wide.forward(codes[:, self.n_narrow :], members)
         self.x = x.view(len(x), *indices.shape).transpose(0, 1)
-        self.x_gradient: Tensor | None = None
 
     def dense_for(self, block: MemberBlock) -> Tensor:
         """(members, columns, rows)"""
@@ -79,20 +78,22 @@ class Inputs:
             looked_up.copy_(gradient)
         if self.embedder is None:
             return
-        x_gradient = block.input_gradient(gradient, self.d_numeric)
+        by_member = self.scratch("by member", block.size, self.d_numeric, self.n_rows)
+        block.input_gradient(gradient, out=by_member)
+        total = self.exact_scratch("total", self.d_numeric, self.n_batches, self.n_rows)
         if self.n_batches > 1:
-            self.x_gradient = x_gradient.transpose(0, 1).flatten(1)
-        elif self.x_gradient is None:
-            self.x_gradient = x_gradient.sum(0)
-        else:
-            self.x_gradient += x_gradient.sum(0)
+            total.copy_(by_member.transpose(0, 1))
+            return
+        summed = torch.sum(by_member, 0, out=self.scratch("summed", *by_member.shape[1:]))
+        is_first = block.members.start == self.group.start
+        (total.copy_ if is_first else total.add_)(summed[:, None])
 
     def backward(self) -> None:
         if self.wide is not None:
             self.wide.backward(self.looked_up)
-        if self.embedder is not None and self.x_gradient is not None:
-            gradient = self.x_gradient.to(self.model.head.weight.dtype)
-            self.embedder.backward(gradient.view(self.model.n_numeric, -1, gradient.shape[1]))
+        if self.embedder is not None:
+            total = self.exact_scratch("total", self.d_numeric, self.n_batches, self.n_rows)
+            self.embedder.backward(total.view(self.model.n_numeric, -1, total[0].numel()))
 
     def finish(self) -> None:
         if self.embedder is not None:

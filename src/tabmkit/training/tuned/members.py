@@ -18,7 +18,7 @@ class Workspace:
     def __init__(self, network: WorkingNetwork, n_members: int, n_rows: int) -> None:
         new = network.head.new_empty
         self.activations = new(len(network.layers), 2, n_members * n_rows * network.d_block)
-        self.folded = new(2, n_members, network.d_dense, network.d_block)
+        self.folded = new(3, n_members, network.d_dense, network.d_block)
 
 
 @dataclass
@@ -68,7 +68,7 @@ class MemberBlock:
             LayerViews.of(layer, members, *(b[: shape.numel()].view(shape) for b in buffers))
             for layer, buffers in zip(network.layers, workspace.activations, strict=True)
         ]
-        self.folded, self.folded_gradient = workspace.folded[:, : self.size]
+        self.folded, self.folded_gradient, self.spare = workspace.folded[:, : self.size]
         self.r = self.r_gradient = None
         if network.first_r is None or network.first_r_gradient is None:
             self.folded = self.layers[0].weight
@@ -128,16 +128,16 @@ class MemberBlock:
         self._unfold()
         return gradient
 
-    def input_gradient(self, gradient: Tensor, n_columns: int) -> Tensor:
-        """The gradient of x's first columns, (members, n_columns, rows)."""
-        result = gradient.new_empty(self.size, n_columns, gradient.shape[1])
-        multiply(self.folded[:, :n_columns], gradient.mT, out=result)
-        return result
+    def input_gradient(self, gradient: Tensor, *, out: Tensor) -> None:
+        """The gradient of x's first columns, as many as out (members, columns, rows) has."""
+        multiply(self.folded[:, : out.shape[1]], gradient.mT, out=out)
 
     def _unfold(self) -> None:
         first = self.layers[0]
         if self.r is None or self.r_gradient is None:
             first.weight_gradient.copy_(self.folded_gradient)
             return
-        self.r_gradient.copy_((self.folded_gradient * first.weight).sum(2))
-        first.weight_gradient.add_(self.folded_gradient.mul_(self.r).sum(0))
+        torch.mul(self.folded_gradient, first.weight, out=self.spare)
+        self.r_gradient.copy_(self.spare.sum(2))
+        torch.sum(self.folded_gradient.mul_(self.r), 0, out=self.spare[0])
+        first.weight_gradient.add_(self.spare[0])
