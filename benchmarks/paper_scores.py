@@ -19,7 +19,7 @@ from tabmkit.metrics import METRICS
 # Dataset: the paper's model, and how many seeds a CPU can afford of ours and of the official one.
 CASES = {
     "churn": ("tabm", 3, 3),
-    "house": ("tabm-mini", 1, 1),
+    "house": ("tabm-mini", 2, 1),
     "diamond": ("tabm-ple", 1, 0),
     "adult": ("tabm-ple", 1, 0),
     "california": ("tabm-mini", 1, 0),

@@ -134,18 +134,7 @@ def _with_kept(batch: "pa.Table", keep: list[str], predictions: dict[str, Any]) 
     if taken := [name for name in names if name in predictions]:
         raise ValueError(f"The result has its own column {taken[0]!r}. Rename the one to keep.")
     kept = {name: batch[name] for name in names}
-    return kept | {name: _as_arrow(values) for name, values in predictions.items()}
-
-
-def _as_arrow(values: "np.ndarray") -> Any:
-    """Given NumPy arrays, the Parquet and Feather writers would import pandas."""
-    from tabmkit.tables.files.arrays import number_array, text_array
-
-    if values.dtype.kind == "b":
-        return number_array(values.view("uint8")).cast("bool")
-    if values.dtype.kind in "OU":
-        return text_array(list(map(str, values)))
-    return number_array(values) if values.dtype.kind in "iuf" else values
+    return kept | predictions
 
 
 def _no_longer_than(n_rows: int, batches: Iterator["pa.Table"]) -> Iterator["pa.Table"]:

@@ -114,14 +114,18 @@ def _write_columnar(batches: Iterable[Batch], path: Path, kind: str) -> None:
 def _arrow(column: Any) -> Any:
     import pyarrow as pa
 
+    from tabmkit.tables.files.arrays import number_array, text_array
+
     if not isinstance(column, np.ndarray):
         # Feather cannot change a column's dictionary from one batch to the next.
         return (
             column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
         )
+    if column.dtype.kind == "b":
+        return number_array(column.view(np.uint8)).cast("bool")
     if column.dtype.kind in "OU":
-        return pa.array([None if each is None else str(each) for each in column], pa.string())
-    return pa.array(column)
+        return text_array([None if each is None else str(each) for each in column])
+    return number_array(column) if column.dtype.kind in "iuf" else pa.array(column)
 
 
 def _write_sheet(batches: Iterable[Batch], path: Path) -> None:
