@@ -42,7 +42,7 @@ def test_tied_values_survive_a_round_trip_through_float32(transform):
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
-@pytest.mark.parametrize("scale, offset", [(1e-200, 0), (1e100, 0), (1, 1e11)])
+@pytest.mark.parametrize("scale, offset", [(1e-200, 0), (1e200, 0), (1, 1e11)])
 def test_units_and_offsets_change_nothing(transform, scale, offset):
     values = np.random.default_rng(0).integers(1000, size=500)
     plain, moved = (

@@ -49,9 +49,9 @@ def fit_number(
 
 def _without_infinity(ordered: np.ndarray) -> np.ndarray:
     """Infinite cells move to just beyond the finite ones, so that they flatten no scale."""
-    if ordered[0] > -HUGE and ordered[-1] < HUGE:
+    if ordered[0] != -HUGE and ordered[-1] != HUGE:
         return ordered
-    finite = ordered[np.abs(ordered) < HUGE]
+    finite = ordered[np.abs(ordered) != HUGE]
     if len(finite) == 0:
         return ordered
     margin = finite[-1] - finite[0] or abs(finite[0]) or 1.0
