@@ -1,0 +1,1 @@
+"""Compare models on many datasets, and learn how far the ranking depends on them."""

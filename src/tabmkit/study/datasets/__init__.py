@@ -1,0 +1,1 @@
+"""Where a study's datasets come from, and what is known about them."""

@@ -1,0 +1,85 @@
+"""The 187 datasets of Kohli et al. (2024), and the suites among them."""
+
+import difflib
+from importlib.resources import files
+
+import pandas as pd
+
+from tabmkit.tables.names import listing, shown
+from tabmkit.tables.spelling import fold
+
+DATA = files(__package__) / "data"
+# Appendix B, from most raw to most tabular.
+CATEGORIES = ("raw", "homogeneous", "heterogeneous", "semi-tabular", "tabular")
+POPULAR_USE_COUNT = 4
+
+_CATEGORY_SPELLINGS = {
+    **{name: name for name in CATEGORIES},
+    **{str(number): name for number, name in enumerate(CATEGORIES, 1)},
+    **dict.fromkeys(("pixels", "pixels/raw", "game"), "raw"),
+    "home": "homogeneous",
+    "hete": "heterogeneous",
+}
+
+
+def catalogue() -> pd.DataFrame:
+    """A row for each dataset. Unknown numbers are missing, and unknown text is empty."""
+    numbers = dict.fromkeys(("year", "rows", "features"), "Int64")
+    with (DATA / "catalogue.csv").open("rb") as file:
+        table = pd.read_csv(file, dtype=numbers | {"in_cc18": bool, "in_amlb": bool})
+    text = ["papers", "image_derived", "retired", "family", "category"]
+    return table.fillna(dict.fromkeys(text, ""))
+
+
+def suite_names() -> list[str]:
+    return list(_suites(catalogue()))
+
+
+def suite_ids(name: str) -> list[int]:
+    """The OpenML dataset ids of a shipped suite."""
+    table = catalogue()
+    suites = _suites(table)
+    if fold(name) not in suites:
+        nearest = difflib.get_close_matches(fold(name), suites, n=1, cutoff=0.5)
+        remedy = f"Did you mean {nearest[0]!r}?" if nearest else f"Use {listing(list(suites), 5)}."
+        raise ValueError(f"There is no suite named {shown(name)}. {remedy}")
+    return table.openml_id[suites[fold(name)]].tolist()
+
+
+def search_catalogue(query: str = "", *, suite: str = "kohli") -> pd.DataFrame:
+    """The datasets of a shipped suite that match every word of `query`.
+
+    A word matches an OpenML id, or part of a name, a family or a paper's key. The words
+    "retired" and "image" match those flags, and a category's name matches the category.
+    """
+    table = catalogue()
+    flags = table.retired.map({"named": " retired", "variant": " retired"}).fillna("")
+    flags += table.image_derived.map(lambda kind: " image-derived" if kind else "")
+    text = table.name + " " + table.family + " " + table.papers + flags
+    matches = table.openml_id.isin(suite_ids(suite))
+    for word in fold(query).split():
+        if word.isdecimal() and (is_id := table.openml_id == int(word)).any():
+            matches &= is_id
+        else:
+            matches &= text.str.contains(word, regex=False) | (table.category == word)
+    found = table[matches].rename(columns={"family": "model_labelled_family"})
+    return found.rename(columns={"category": "model_labelled_category"}).reset_index(drop=True)
+
+
+def read_category(value: object) -> str:
+    """One of `CATEGORIES`, from its name, its number or the paper's abbreviation."""
+    category = _CATEGORY_SPELLINGS.get(fold(str(value)).replace("_", "-").replace(" ", "-"))
+    if category is None:
+        raise ValueError(f"Unknown category {shown(value)}. Use one of: {', '.join(CATEGORIES)}.")
+    return category
+
+
+def _suites(table: pd.DataFrame) -> dict[str, pd.Series]:
+    by_paper = table.papers.str.get_dummies(";").astype(bool)
+    return {
+        "kohli": table.openml_id.notna(),
+        "popular": table.use_count >= POPULAR_USE_COUNT,
+        "cc18": table.in_cc18,
+        "amlb": table.in_amlb,
+        **{str(paper): is_used for paper, is_used in by_paper.items()},
+    }
