@@ -1,0 +1,87 @@
+"""What the executors share: results, shared arguments, and a thread for each running call."""
+
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+import cloudpickle
+
+from tabmkit.executors.serving import Reply, describe
+
+
+@dataclass(frozen=True)
+class Result:
+    status: str  # "ok", "error", "crashed", "timeout" or "memory"
+    value: Any = None
+    message: str = ""
+    error: BaseException | None = None  # what the call raised, if it could be sent back
+
+
+@dataclass(frozen=True, repr=False)
+class Shared:
+    """An argument that was pickled once. Its memory is freed with the last reference to it."""
+
+    stored: Any
+
+
+class Executor(ABC):
+    def __init__(self, n_slots: int) -> None:
+        self.n_slots = n_slots
+        self._threads = ThreadPoolExecutor(n_slots, "tabmkit-executor")
+
+    def submit(
+        self,
+        function: Callable[..., Any],
+        *args: Any,
+        time_limit: float | None = None,
+        memory_limit: float | None = None,
+    ) -> Future[Result]:
+        """Call `function(*args)` elsewhere. Its failure is a `Result`, never an exception.
+
+        The limits are seconds and bytes. Both count from the moment when the function and its
+        arguments are loaded, so the imports that this takes are free.
+        """
+        parts = [
+            part.stored if isinstance(part, Shared) else cloudpickle.dumps(part)
+            for part in (function, *args)
+        ]
+        return self._threads.submit(lambda: _read(self._call(parts, time_limit, memory_limit)))
+
+    def share(self, value: Any) -> Shared:
+        """Given to `submit` as an argument of its own, this arrives as a copy of `value`."""
+        return Shared(self._store(cloudpickle.dumps(value)))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._stop_calls()
+        self._threads.shutdown()
+
+    def _store(self, pickled: bytes) -> Any:
+        return pickled
+
+    @abstractmethod
+    def _call(
+        self, parts: list[Any], time_limit: float | None, memory_limit: float | None
+    ) -> Reply: ...
+
+    @abstractmethod
+    def _stop_calls(self) -> None: ...
+
+
+def _read(reply: Reply) -> Result:
+    if reply.status == "ok":
+        try:
+            return Result("ok", pickle.loads(reply.pickled))
+        except Exception as unreadable:
+            return Result("error", message=describe(unreadable), error=unreadable)
+    error = None
+    with suppress(Exception):  # There may be none, and not every exception survives pickling.
+        error = pickle.loads(reply.pickled)
+    return Result(reply.status, message=reply.message, error=error)

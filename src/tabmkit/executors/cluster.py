@@ -1,0 +1,116 @@
+"""Calls on a Ray cluster. Each Ray worker keeps a worker of ours, so the limits hold there too."""
+
+import logging
+import socket
+import threading
+import time
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+from urllib.parse import urlsplit
+
+try:
+    import ray
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "Running on a cluster needs Ray. Install it with: pip install ray", name="ray"
+    ) from error
+
+from tabmkit.executors.base import Executor
+from tabmkit.executors.serving import Reply
+from tabmkit.executors.worker import POLL_SECONDS, STOPPED, Worker
+
+# Ray retries only when its own worker or node is lost: a call's crash is an ordinary reply.
+RETRIES = 5
+# How long a call waits for a node to join, once none is left that could run it.
+STRANDED_SECONDS = 60
+CONNECT_SECONDS = 5
+
+
+class RayExecutor(Executor):
+    def __init__(self, address: str, n_workers: int | None, n_threads: int, n_gpus: float) -> None:
+        self._n_threads, self._n_gpus = n_threads, n_gpus
+        with ExitStack() as connection:
+            # A connection that the user's program has made is theirs to end.
+            if not ray.is_initialized():
+                _connect(address)
+                connection.callback(ray.shutdown)
+            if not (capacity := self._capacity()):
+                raise ValueError(
+                    f"No node of the Ray cluster at {address} has {n_threads} CPU(s) and "
+                    f"{n_gpus:g} GPU(s). Add such a node, or ask for less."
+                )
+            self._connection = connection.pop_all()
+        options = {"num_cpus": n_threads, "num_gpus": n_gpus, "max_retries": RETRIES}
+        self._task = ray.remote(**options)(_call_on_node)
+        self._is_closed = threading.Event()
+        super().__init__(min(capacity, n_workers or capacity))
+
+    def __exit__(self, *error: object) -> None:
+        with self._connection:
+            super().__exit__(*error)
+
+    def _capacity(self) -> int:
+        def slots(resources: dict[str, float]) -> int:
+            by_cpu = int(resources.get("CPU", 0) / self._n_threads)
+            if not self._n_gpus:
+                return by_cpu
+            return min(by_cpu, int(resources.get("GPU", 0) / self._n_gpus))
+
+        return sum(slots(node["Resources"]) for node in ray.nodes() if node["Alive"])
+
+    def _store(self, pickled: bytes) -> Any:
+        return ray.put(pickled)
+
+    def _call(
+        self, parts: list[Any], time_limit: float | None, memory_limit: float | None
+    ) -> Reply:
+        try:
+            return self._wait(self._task.remote(self._n_threads, time_limit, memory_limit, *parts))
+        except (ray.exceptions.RayError, ConnectionError) as error:
+            return Reply("crashed", f"Ray lost the call: {error}")
+
+    def _wait(self, reference: Any) -> Reply:
+        checked, was_stranded = time.monotonic(), False
+        while not ray.wait([reference], timeout=POLL_SECONDS)[0]:
+            if self._is_closed.is_set():
+                ray.cancel(reference)
+                return STOPPED
+            if time.monotonic() - checked > STRANDED_SECONDS:
+                is_stranded = not self._capacity()
+                if is_stranded and was_stranded:
+                    ray.cancel(reference)
+                    return Reply("crashed", "No node is left that could run this.")
+                checked, was_stranded = time.monotonic(), is_stranded
+        return ray.get(reference)
+
+    def _stop_calls(self) -> None:
+        self._is_closed.set()
+
+
+def _connect(address: str) -> None:
+    try:
+        if address != "auto":
+            # Ray itself would keep trying a wrong address for minutes.
+            place = urlsplit(address if "://" in address else f"//{address}")
+            if not (place.hostname and place.port):
+                raise ValueError("it needs a host and a port")
+            socket.create_connection((place.hostname, place.port), CONNECT_SECONDS).close()
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError) as error:
+        raise ConnectionError(
+            f"No Ray cluster answers at {address!r} ({error}). Give the HOST:PORT that "
+            "`ray start --head` prints."
+        ) from None
+
+
+def _call_on_node(
+    n_threads: int, time_limit: float | None, memory_limit: float | None, *parts: bytes
+) -> Reply:
+    return _worker(n_threads).call(list(parts), time_limit, memory_limit)
+
+
+@cache
+def _worker(n_threads: int) -> Worker:
+    # It inherits the GPUs that Ray assigned, and Ray gives each task with GPUs a new process.
+    return Worker(n_threads)

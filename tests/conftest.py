@@ -1,0 +1,69 @@
+import os
+import tempfile
+from contextlib import suppress
+from unittest import mock
+
+import psutil
+import pytest
+
+# Ray reads these as it is imported. Without the first, it finds its own IP address by opening a
+# socket towards a public DNS server, and then listens on that address.
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+
+
+@pytest.fixture(scope="session")
+def ray_cluster():
+    """One node on the loopback address, with two CPUs and a GPU that exists only as a resource.
+
+    `add_node()` starts another and returns a function that kills it.
+    """
+    pytest.importorskip("ray")
+    from ray._private.node import Node
+    from ray.cluster_utils import Cluster
+
+    # With TPUs ruled out, Ray never asks a cloud's metadata service about them.
+    options = {"node_ip_address": "127.0.0.1", "resources": {"TPU": 0}}
+    head = {"num_cpus": 2, "num_gpus": 1, "include_dashboard": False, "no_monitor": True}
+    noticing = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
+
+    def processes_of(node):
+        roots = [psutil.Process(each.process.pid) for (each,) in node.all_processes.values()]
+        return [process for root in roots for process in (root, *root.children(recursive=True))]
+
+    def kill(node):
+        # Ray's own shutdown leaves workers and agents to notice by themselves.
+        for process in processes_of(node):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        cluster.remove_node(node, allow_graceful=False)
+
+    class Nodes:
+        @property
+        def address(self):
+            return cluster.address
+
+        def add_node(self, **resources):
+            node = cluster.add_node(**options, **resources)
+            return lambda: kill(node)
+
+    with (
+        tempfile.TemporaryDirectory(prefix="ray") as folder,  # Socket paths must be short.
+        mock.patch.dict(os.environ, RAY_TMPDIR=folder),
+    ):
+        # The API server asks cloud metadata addresses where it runs, even with the dashboard and
+        # usage statistics off. Nothing here needs it.
+        with mock.patch.object(Node, "start_api_server"):
+            cluster = Cluster(enable_token_auth=False)
+            cluster.add_node(**options, **head, include_log_monitor=False, _system_config=noticing)
+        try:
+            yield Nodes()
+        finally:
+            for node in [*cluster.worker_nodes, cluster.head_node]:
+                kill(node)
+            cluster.shutdown()
+
+
+@pytest.fixture(scope="session")
+def ray_address(ray_cluster):
+    return ray_cluster.address

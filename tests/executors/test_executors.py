@@ -1,0 +1,141 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tabmkit.executors import open_executor
+from tabmkit.executors.local import share_gpus
+
+
+@pytest.fixture(scope="class", params=["local", "ray"])
+def executor(request):
+    address = request.getfixturevalue("ray_address") if request.param == "ray" else None
+    with open_executor(address, n_workers=1) as opened:
+        yield opened
+
+
+def ends(pid):
+    with suppress(psutil.NoSuchProcess):
+        for _ in range(200):
+            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
+                return True
+            time.sleep(0.05)
+        return False
+    return True
+
+
+class TestEveryExecutor:
+    def test_a_warm_process_runs_calls_with_its_threads(self, executor):
+        def whereabouts():
+            print("Output is no part of the reply.")
+            return os.getpid(), os.environ["OMP_NUM_THREADS"], sys.stdin.read()
+
+        calls = [executor.submit(whereabouts).result().value for _ in range(4)]
+        assert {call[1:] for call in calls} == {("1", "")}
+        assert os.getpid() not in {call[0] for call in calls}
+        assert len(set(calls)) < 4
+
+    def test_no_call_sees_what_another_did_to_a_shared_value(self, executor):
+        shared = executor.share([1, 2, 3])
+        assert [executor.submit(list.pop, shared).result().value for _ in range(2)] == [3, 3]
+
+    def test_an_exception_comes_back(self, executor):
+        result = executor.submit(int, "seven").result()
+        assert (result.status, type(result.error)) == ("error", ValueError)
+        assert result.message.startswith("ValueError: invalid literal")
+
+    def test_what_cannot_be_sent_back_is_an_error(self, executor):
+        class Awkward(Exception):
+            def __init__(self, one, two):
+                super().__init__("awkward")
+
+        def fail():
+            raise Awkward(1, 2)
+
+        result = executor.submit(fail).result()
+        assert (result.status, result.message, result.error) == ("error", "Awkward: awkward", None)
+        assert executor.submit(lambda: (each for each in [])).result().status == "error"
+
+    def test_failures_are_results_and_the_next_call_runs(self, executor):
+        def hoard():
+            held = b"x" * 200_000_000
+            time.sleep(60)
+            return len(held)
+
+        futures = [
+            executor.submit(lambda: os.kill(os.getpid(), signal.SIGKILL)),
+            executor.submit(lambda: sum(range(10**12)), time_limit=0.2),  # It holds the GIL.
+            executor.submit(hoard, memory_limit=50e6),
+            executor.submit(time.sleep, 0.3, time_limit=60, memory_limit=50e6),
+        ]
+        statuses = [future.result().status for future in futures]
+        assert statuses == ["crashed", "timeout", "memory", "ok"]
+
+    def test_loading_is_not_held_to_the_time_limit(self, executor):
+        class SlowToLoad:
+            def __reduce__(self):
+                return time.sleep, (1,)
+
+        assert executor.submit(repr, SlowToLoad(), time_limit=0.5).result().value == "None"
+
+
+def test_leaving_the_block_stops_calls_and_their_children(tmp_path):
+    def start_child():
+        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
+        (tmp_path / str(child.pid)).touch()
+        child.wait()
+
+    with open_executor(n_workers=1) as executor:
+        running, waiting = executor.submit(start_child), executor.submit(print)
+        while not any(tmp_path.iterdir()):
+            assert not running.done()
+            time.sleep(0.02)
+    assert running.result().status == "crashed"
+    assert waiting.cancelled()
+    assert ends(int(next(tmp_path.iterdir()).name))
+
+
+def test_a_script_needs_no_main_guard_and_its_workers_die_with_it(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import os, time\n"
+        "from tabmkit.executors import open_executor\n"
+        "def pid(): return os.getpid()\n"
+        "with open_executor(n_workers=1) as executor:\n"
+        "    print(executor.submit(pid).result().value, flush=True)\n"
+        "    executor.submit(time.sleep, 60).result()\n"
+    )
+    with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE) as parent:
+        worker = int(parent.stdout.readline())
+        parent.kill()
+    assert ends(worker)
+
+
+def test_local_gpus_are_dealt_out():
+    assert share_gpus(["0", "1", "5"], 1) == ["0", "1", "5"]
+    assert share_gpus(["0", "1", "5"], 2) == ["0,1"]
+    assert share_gpus(["0", "1"], 0.5) == ["0", "1", "0", "1"]
+    with pytest.raises(ValueError, match="this machine has 0"):
+        share_gpus([], 0.5)
+
+
+def test_gpus_are_resources_on_ray(ray_address):
+    with open_executor(ray_address, n_gpus=1) as executor:
+        assert executor.n_slots == 1
+        assert executor.submit(os.getenv, "CUDA_VISIBLE_DEVICES").result().value == "0"
+        with pytest.raises(ValueError, match="No node"):
+            open_executor(ray_address, n_gpus=2)
+
+
+def test_an_address_where_nothing_answers_is_refused():
+    pytest.importorskip("ray")
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(ConnectionError, match="No Ray cluster answers"):
+            open_executor(f"127.0.0.1:{unused.getsockname()[1]}")
