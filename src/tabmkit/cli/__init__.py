@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from tabmkit import __version__
+from tabmkit.cli import study
 from tabmkit.cli.deployment import calibrate, export, prune
 from tabmkit.cli.errors import explained
 from tabmkit.cli.evaluation import evaluate
@@ -19,6 +20,7 @@ from tabmkit.cli.training import fit, tune
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
 for command in (fit, predict, evaluate, inspect, tune, calibrate, prune, export):
     app.command()(explained()(command))
+app.add_typer(study.app, name="study")
 
 
 def _show_version(is_wanted: bool) -> None:
