@@ -21,7 +21,7 @@ def build_module(config: Config, numeric: Tensor, cardinalities: list[int], d_ou
         n_numeric=numeric.shape[1],
         cardinalities=cardinalities,
         d_out=d_out,
-        embedding=_build_embedding(config, numeric) if numeric.shape[1] else None,
+        embedding=build_embedding(config, numeric) if numeric.shape[1] else None,
         variant=config.variant,
         k=config.k,
         n_blocks=config.n_blocks,
@@ -30,7 +30,7 @@ def build_module(config: Config, numeric: Tensor, cardinalities: list[int], d_ou
     ).float()
 
 
-def _build_embedding(config: Config, numeric: Tensor) -> NumericEmbedding | None:
+def build_embedding(config: Config, numeric: Tensor) -> NumericEmbedding | None:
     n_features, width = numeric.shape[1], config.d_embedding
     if config.embedding == "piecewise":
         if len(numeric) > MAX_ROWS_FOR_BINS:

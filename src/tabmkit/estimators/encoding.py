@@ -27,7 +27,7 @@ class Encoded:
 def encode(
     problem: Problem, train: Sample, n_quantiles: int, settings: EncoderSettings, seed: int
 ) -> Encoded:
-    offset, scale = _target_scaling(problem.target, train)
+    offset, scale = target_scaling(problem.target, train)
     truth = train.truth
     if problem.target.classes is None:
         truth = ((truth - offset) / np.where(scale, scale, 1)).astype(np.float32)
@@ -47,7 +47,7 @@ def to_device(device: torch.device, inputs: Inputs, *labels: np.ndarray | None) 
     return Rows(numeric, categorical, *rest)
 
 
-def _target_scaling(target: Target, train: Sample) -> tuple[np.ndarray, np.ndarray]:
+def target_scaling(target: Target, train: Sample) -> tuple[np.ndarray, np.ndarray]:
     """The offset and the scale. A constant target has scale 0, and is predicted exactly."""
     if target.classes is not None:
         return np.zeros(len(target.classes)), np.ones(len(target.classes))

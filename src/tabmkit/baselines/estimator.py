@@ -1,0 +1,175 @@
+"""The scikit-learn face of every model but TabM, which has its own."""
+
+import time
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any, ClassVar, Self, cast
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils._param_validation import validate_parameter_constraints
+from sklearn.utils.validation import check_is_fitted
+
+from tabmkit.baselines.model import COMMON, Job, Model
+from tabmkit.baselines.registry import find
+from tabmkit.estimators.config import Config
+from tabmkit.estimators.constraints import CONSTRAINTS
+from tabmkit.estimators.problem import Problem, read_problem
+from tabmkit.estimators.scoring import choose_metric
+
+
+class Baseline(BaseEstimator):
+    """The parameters are the named model's settings, so they differ from one name to the next."""
+
+    _task: ClassVar[str]
+
+    def __init__(self, name: str, **settings: Any) -> None:
+        self.name = name
+        self._settings = settings
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {"name": self.name, **self._defaults(), **self._settings}
+
+    def set_params(self, **params: Any) -> Self:
+        if params.pop("name", self.name) != self.name:
+            raise ValueError("A baseline keeps its name. Call make_baseline for another model.")
+        check_settings(self.name, params, self._defaults())
+        self._settings = self._settings | params
+        return self
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        groups: Any = None,
+        times: Any = None,
+    ) -> Self:
+        """Trains on a frame or an array as it comes.
+
+        A model that stops early watches `X_val`, or else rows split off X: whole `groups`, the
+        latest `times`, or at random.
+        """
+        started = time.monotonic()
+        settings = {name: _plain(v) for name, v in (self._defaults() | self._settings).items()}
+        common = {name: settings.pop(name) for name in COMMON}
+        validate_parameter_constraints(CONSTRAINTS, common, self.name)
+        problem = read_problem(
+            X,
+            y,
+            self._task,
+            sample_weight=sample_weight,
+            X_val=X_val,
+            y_val=y_val,
+            sample_weight_val=sample_weight_val,
+            groups=groups,
+            times=times,
+            categorical_features=common["categorical_features"],
+        )
+        if len(problem.target.names) > 1:
+            raise ValueError(f"{self.name} takes a single target. Fit one model for each.")
+        job = self._plan(problem, settings, common, started)
+        fitted = self._model().fit(job) if np.ptp(job.train.truth) else job.constant()
+        self._schema, self._target, self._predict = problem.schema, problem.target, fitted.predict
+        self.fit_report_, self.history_ = fitted.report, fitted.history
+        self.n_features_in_ = len(problem.schema.columns)
+        if fitted.report.get("stopped_by") == "interrupt":
+            raise KeyboardInterrupt
+        return self
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if not self._schema.has_names:
+            raise AttributeError("The model was fitted on columns without names.")
+        return np.array([column.name for column in self._schema.columns], object)
+
+    def _plan(
+        self, problem: Problem, settings: dict[str, Any], common: dict[str, Any], started: float
+    ) -> Job:
+        seed = int(np.random.default_rng(_entropy(common["random_state"])).integers(2**31))
+        train = validation = problem.sample
+        if self._model().validates:
+            fraction = common["validation_fraction"] or COMMON["validation_fraction"]
+            [fold] = problem.folds(Config(validation_fraction=fraction, metric="", loss=""), seed)
+            train, validation = problem.training_rows(fold), problem.held_out.take(fold.validation)
+        metric = common["metric"] and choose_metric(
+            common["metric"], (), problem.target, [validation]
+        )
+        deadline = started + (common["time_limit"] or np.inf)
+        device, n_jobs = common["device"], common["n_jobs"]
+        return Job(problem, train, validation, settings, metric, seed, deadline, device, n_jobs)
+
+    def _model(self) -> Model:
+        return cast(Model, find(self.name, self._task))
+
+    def _defaults(self) -> dict[str, Any]:
+        model = self._model()
+        lacking = model.for_classes_only if self._task == "regression" else ()
+        return {name: v for name, v in {**model.defaults, **COMMON}.items() if name not in lacking}
+
+    def _outputs(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        table = self._schema.read(X)
+        if len(table) == 0:
+            classes = self._target.classes
+            return np.empty((0, 1 if classes is None else len(classes)))
+        return self._predict(table)
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        defaults = self._defaults()
+        given = {name: repr(value) for name, value in self._settings.items()}
+        changed = "".join(f", {n}={v}" for n, v in given.items() if v != repr(defaults.get(n)))
+        return f"{type(self).__name__}({self.name!r}{changed})"
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+
+class BaselineClassifier(ClassifierMixin, Baseline):
+    _task = "classification"
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return cast(np.ndarray, self._target.classes)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Probabilities (rows, classes), in the order of `classes_`."""
+        return self._outputs(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        likeliest = self._outputs(X).argmax(1)
+        return self.classes_[likeliest]
+
+
+class BaselineRegressor(RegressorMixin, Baseline):
+    _task = "regression"
+
+    def predict(self, X: Any) -> np.ndarray:
+        values = self._outputs(X)
+        return values[:, 0] if self._target.is_vector else values
+
+
+def check_settings(name: str, given: Iterable[str], known: Iterable[str]) -> None:
+    known = sorted(known)
+    for setting in given:
+        if setting not in known:
+            nearest = get_close_matches(setting, known, n=1)
+            remedy = f"Did you mean {nearest[0]!r}?" if nearest else f"It has {', '.join(known)}."
+            raise ValueError(f"{name} has no setting {setting!r}. {remedy}")
+
+
+def _entropy(random_state: Any) -> int | None:
+    is_generator = isinstance(random_state, np.random.RandomState)
+    return random_state.randint(2**31) if is_generator else random_state
+
+
+def _plain(value: Any) -> Any:
+    """A search grid hands out NumPy scalars, which the libraries take only in some places."""
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,274 @@
+"""XGBoost, LightGBM and CatBoost, stopped early on the validation rows.
+
+A setting of None is left to the library. The libraries are imported only when they are fitted.
+"""
+
+import math
+import time
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tabmkit.baselines.libraries.fitting import Data, Train, choice, fit_library, one_hot, without
+from tabmkit.baselines.model import Fitted, Job, Model
+from tabmkit.estimators.spaces import Integer, Real, Space, ZeroOr
+
+# CatBoost computes its metrics itself.
+CATBOOST_METRICS = {
+    "accuracy": "Accuracy",
+    "roc_auc": "AUC",
+    "log_loss": None,
+    "rmse": None,
+    "mse": None,
+    "r2": None,
+    "mae": "MAE",
+}
+CATBOOST_BINARY_METRICS = {"brier": "BrierScore", "balanced_accuracy": "BalancedAccuracy"}
+
+
+def _given(job: Job) -> dict[str, Any]:
+    settings = without(job, "n_estimators", "patience")
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _xgboost(job: Job, data: Data) -> Any:
+    import xgboost
+
+    class Deadline(xgboost.callback.TrainingCallback):
+        def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+            return time.monotonic() > job.deadline
+
+    def metric(outputs: np.ndarray, rows: Any) -> tuple[str, float]:
+        assert data.error is not None
+        return "chosen", data.error(data.validation.y, outputs, data.validation.weights)
+
+    objective = {0: "reg:squarederror", 2: "binary:logistic"}.get(data.n_classes, "multi:softprob")
+    settings = _given(job) | {
+        "objective": objective,
+        "num_class": data.n_classes if data.n_classes > 2 else 0,
+        "disable_default_eval_metric": data.error is not None,
+        "device": "cpu" if job.device == "auto" else job.device,
+        "nthread": data.n_threads or 0,
+        "seed": job.seed,
+    }
+    train, validation = (
+        xgboost.DMatrix(X, y, weight=weights, enable_categorical=True, nthread=data.n_threads)
+        for X, y, weights in (data.train, data.validation)
+    )
+    most = job.settings["n_estimators"]
+    stopping = xgboost.callback.EarlyStopping(
+        rounds=job.settings["patience"] or most, maximize=False
+    )
+    booster = xgboost.train(
+        settings,
+        train,
+        most,
+        evals=[(validation, "validation")],
+        custom_metric=metric if data.error else None,
+        callbacks=[stopping, Deadline()],
+        verbose_eval=False,
+    )
+    # The library orders its callbacks as it likes, so the first round may have gone unrecorded.
+    best = int(booster.attr("best_iteration") or 0) + 1
+    report = {"best_round": best, "n_rounds": booster.num_boosted_rounds()}
+    return booster[:best].inplace_predict, report
+
+
+def _lightgbm(job: Job, data: Data) -> Any:
+    import lightgbm
+
+    errors: list[float] = []
+
+    def stop(state: Any) -> None:
+        errors.append(state.evaluation_result_list[0][2])
+        best = int(np.argmin(errors))
+        has_stalled = 0 < job.settings["patience"] <= state.iteration - best
+        is_last = len(errors) == job.settings["n_estimators"]
+        if has_stalled or is_last or time.monotonic() > job.deadline:
+            raise lightgbm.EarlyStopException(best, state.evaluation_result_list)
+
+    def metric(outputs: np.ndarray, rows: Any) -> tuple[str, float, bool]:
+        assert data.error is not None
+        return "chosen", data.error(data.validation.y, outputs, data.validation.weights), False
+
+    settings = _given(job) | {
+        "objective": {0: "regression", 2: "binary"}.get(data.n_classes, "multiclass"),
+        "num_class": data.n_classes if data.n_classes > 2 else 1,
+        "metric": "None" if data.error else "",
+        "num_threads": data.n_threads or 0,
+        "seed": job.seed,
+        # Otherwise a timing chooses how histograms are summed, and one seed gives two models.
+        "deterministic": True,
+        "force_col_wise": True,
+        "verbosity": -1,
+    }
+    train, validation = (
+        lightgbm.Dataset(X, y, weight=weights) for X, y, weights in (data.train, data.validation)
+    )
+    booster = lightgbm.train(
+        settings,
+        train,
+        job.settings["n_estimators"],
+        valid_sets=[validation],
+        feval=metric if data.error else None,
+        callbacks=[stop],
+    )
+    report = {"best_round": int(np.argmin(errors)) + 1, "n_rounds": len(errors)}
+    return partial(booster.predict, num_threads=data.n_threads or 0), report
+
+
+@dataclass(frozen=True)
+class _CatBoostPredict:
+    model: Any
+    kind: str
+    n_threads: int
+
+    def __call__(self, X: Any) -> np.ndarray:
+        return self.model.predict(_with_codes(X), self.kind, thread_count=self.n_threads)
+
+
+def _with_codes(X: Any) -> Any:
+    """CatBoost takes no missing category, but an unseen code will do."""
+    if not isinstance(X, pd.DataFrame):
+        return X
+    return X.assign(**{name: X[name].cat.codes for name in X.select_dtypes("category")})
+
+
+def _catboost(job: Job, data: Data) -> Any:
+    import catboost
+
+    class Deadline:
+        def after_iteration(self, info: Any) -> bool:
+            return time.monotonic() < job.deadline
+
+    X, n_threads = data.train.X, data.n_threads or -1
+    levels = list(X.select_dtypes("category")) if isinstance(X, pd.DataFrame) else None
+    train, validation = (
+        catboost.Pool(_with_codes(X), y, levels, weight=weights, thread_count=n_threads)
+        for X, y, weights in (data.train, data.validation)
+    )
+    settings = _given(job) | {"eval_metric": _catboost_metric(job, data)}
+    if "bagging_temperature" in settings:
+        settings["bootstrap_type"] = "Bayesian"  # the only kind that has a temperature
+    model = (catboost.CatBoostClassifier if data.n_classes else catboost.CatBoostRegressor)(
+        **settings,
+        iterations=job.settings["n_estimators"],
+        early_stopping_rounds=job.settings["patience"] or None,
+        random_seed=job.seed,
+        thread_count=n_threads,
+        verbose=0,
+        allow_writing_files=False,
+    )
+    callbacks = [Deadline()] if math.isfinite(job.deadline) else None
+    model.fit(train, eval_set=validation, callbacks=callbacks)
+    n_rounds = len(next(iter(model.evals_result_["validation"].values())))
+    kind = "Probability" if data.n_classes else "RawFormulaVal"
+    report = {"best_round": model.tree_count_, "n_rounds": n_rounds}
+    return _CatBoostPredict(model, kind, n_threads), report
+
+
+def _catboost_metric(job: Job, data: Data) -> str | None:
+    known = CATBOOST_METRICS | (CATBOOST_BINARY_METRICS if data.n_classes == 2 else {})
+    if job.metric is not None and job.metric.name not in known:
+        raise ValueError(f"catboost cannot stop on {job.metric.name} here. Leave metric unset.")
+    return None if job.metric is None else known[job.metric.name]
+
+
+def _booster(
+    library: str, train: Train, *, tabm: Space, kohli: Space, **protocols: dict[str, Any]
+) -> Model:
+    """The searched settings are the ones that can be set."""
+
+    def fit(job: Job) -> Fitted:
+        is_native = choice(job, "categories", "native", "one-hot") == "native"
+        return fit_library(job, train, None if is_native else one_hot(impute=False))
+
+    stopping = {"n_estimators": 1000, "patience": 20}
+    return Model(
+        fit=fit,
+        libraries=(library,),
+        defaults=stopping
+        | {"categories": "native", "standardise": False}
+        | dict.fromkeys([*kohli, *tabm]),
+        spaces={"tabm": tabm, "kohli": kohli},
+        protocols={
+            "tabm": {"n_estimators": 4000, "patience": 200, "standardise": True}
+            | protocols["tabm_fixes"],
+            "kohli": stopping | protocols["kohli_starts"],
+        },
+    )
+
+
+_RATE = Real(1e-3, 1, log=True)
+_SHARE = Real(0.5, 1)
+_LEAF_WEIGHT = Real(1e-4, 100, log=True)
+_L2 = ZeroOr(Real(0.1, 10, log=True))
+
+XGBOOST = _booster(
+    "xgboost",
+    _xgboost,
+    tabm_fixes={"categories": "one-hot"},
+    tabm={
+        "learning_rate": _RATE,
+        "max_depth": Integer(3, 14),
+        "min_child_weight": _LEAF_WEIGHT,
+        "subsample": _SHARE,
+        "colsample_bytree": _SHARE,
+        "gamma": ZeroOr(Real(1e-3, 100, log=True)),
+        "reg_lambda": _L2,
+    },
+    kohli_starts={"gamma": 1e-8, "reg_alpha": 1e-8, "reg_lambda": 1e-8},
+    kohli={
+        "learning_rate": Real(1e-5, 0.7, log=True),
+        "max_depth": Integer(1, 11),
+        "min_child_weight": Real(1, 100, log=True),
+        "subsample": _SHARE,
+        "colsample_bylevel": _SHARE,
+        "colsample_bytree": _SHARE,
+        "gamma": Real(1e-8, 7, log=True),
+        "reg_alpha": Real(1e-8, 100, log=True),
+        "reg_lambda": Real(1e-8, 100, log=True),
+    },
+)
+
+LIGHTGBM = _booster(
+    "lightgbm",
+    _lightgbm,
+    tabm_fixes={"categories": "one-hot"},
+    tabm={
+        "learning_rate": _RATE,
+        "num_leaves": Integer(4, 768),
+        "min_sum_hessian_in_leaf": _LEAF_WEIGHT,
+        "feature_fraction": _SHARE,
+        "lambda_l2": _L2,
+    },
+    kohli_starts={"lambda_l1": 1e-8, "lambda_l2": 1e-8},
+    kohli={
+        "learning_rate": Real(0.01, 0.3, log=True),
+        "num_leaves": Integer(2, 4096, log=True),
+        "lambda_l1": Real(1e-8, 10, log=True),
+        "lambda_l2": Real(1e-8, 10, log=True),
+    },
+)
+
+CATBOOST = _booster(
+    "catboost",
+    _catboost,
+    tabm_fixes={},
+    tabm={
+        "learning_rate": _RATE,
+        "depth": Integer(3, 14),
+        "bagging_temperature": Real(0, 1),
+        "l2_leaf_reg": Real(0.1, 10),
+        "leaf_estimation_iterations": Integer(1, 10),
+    },
+    kohli_starts={"learning_rate": 0.03},
+    kohli={
+        "learning_rate": Real(0.01, 0.3, log=True),
+        "depth": Integer(2, 12, log=True),
+        "l2_leaf_reg": Real(0.5, 30, log=True),
+    },
+)

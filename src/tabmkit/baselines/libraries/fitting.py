@@ -1,0 +1,185 @@
+"""Typed rows as other libraries take them, and their answers as probabilities or values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from joblib import effective_n_jobs
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from threadpoolctl import threadpool_limits
+
+from tabmkit.baselines.model import Fitted, Job
+from tabmkit.estimators.encoding import target_scaling
+from tabmkit.estimators.problem import Sample
+from tabmkit.tables import Schema, TypedTable
+
+# Trees work in float32, and refuse what overflows it.
+LARGEST = 1e30
+MOST_ONE_HOT_COLUMNS = 1000  # for each feature; the rarest levels share the last one
+
+
+class Rows(NamedTuple):
+    X: Any
+    y: np.ndarray  # (rows): indices among the classes that training has, or values
+    weights: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Data:
+    train: Rows
+    validation: Rows
+    n_classes: int  # 0 in regression
+    n_threads: int | None
+    # Of (y, prediction, weights) by the job's metric; lower is better. None: the model's own.
+    error: Callable[[np.ndarray, np.ndarray, np.ndarray | None], float] | None
+
+
+# Gives a picklable function from X to probabilities or values, and a report.
+Train = Callable[[Job, Data], tuple[Callable[[Any], np.ndarray], dict[str, Any]]]
+
+
+class Columns:
+    """A frame of floats and pandas categoricals in the table's order, without constant columns.
+
+    An unseen level is missing, as are the rarest ones beyond `max_levels`.
+    """
+
+    def __init__(self, schema: Schema, train: TypedTable, max_levels: int | None) -> None:
+        self.slots: list[tuple[int, pd.Index | None]] = []
+        for column in schema.used:
+            for slot in column.numbers:
+                if len(pd.unique(train.numbers[:, slot])) > 1:
+                    self.slots.append((slot, None))
+            for slot in column.codes:
+                codes = pd.Series(train.codes[:, slot])
+                kept = codes[codes.isin(codes.value_counts().index[:max_levels])]
+                if codes.nunique() > 1:
+                    self.slots.append((slot, pd.Index(kept.unique())))
+
+    def __call__(self, table: TypedTable) -> pd.DataFrame:
+        columns: dict[str, Any] = {}
+        for position, (slot, levels) in enumerate(self.slots):
+            if levels is None:
+                columns[f"x{position}"] = table.numbers[:, slot].clip(-LARGEST, LARGEST)
+            else:
+                codes = levels.get_indexer(table.codes[:, slot])
+                columns[f"x{position}"] = pd.Categorical.from_codes(codes, range(len(levels)))
+        return pd.DataFrame(columns)
+
+
+def one_hot(*, impute: bool, standardise: bool = False, sparse: bool = False) -> Any:
+    """An unfitted transformer. A missing level has its own column, and an unseen one has none."""
+    numbers = [SimpleImputer()] * impute + [StandardScaler()] * standardise
+    levels = OneHotEncoder(handle_unknown="ignore", max_categories=MOST_ONE_HOT_COLUMNS)
+    return make_column_transformer(
+        (make_pipeline(*numbers or ["passthrough"]), make_column_selector(dtype_include=float)),
+        (levels, make_column_selector(dtype_include="category")),
+        sparse_threshold=0.1 if sparse else 0,
+    )
+
+
+def ordinal() -> Any:
+    return FunctionTransformer(_as_floats)
+
+
+def _as_floats(X: pd.DataFrame) -> np.ndarray:
+    return X.astype(float).to_numpy()
+
+
+@dataclass(frozen=True)
+class _Answers:
+    """A library's outputs -> probabilities of all the classes, or values in the target's unit."""
+
+    present: np.ndarray | None  # a split by time can leave a class out of training
+    n_classes: int
+    offset: float = 0.0
+    scale: float = 1.0
+
+    def __call__(self, outputs: np.ndarray) -> np.ndarray:
+        outputs = np.asarray(outputs, np.float64).reshape(len(outputs), -1)
+        if self.present is None:
+            return outputs * self.scale + self.offset
+        probabilities = np.zeros((len(outputs), self.n_classes))
+        is_binary = outputs.shape[1] == 1
+        probabilities[:, self.present] = np.hstack([1 - outputs, outputs]) if is_binary else outputs
+        return probabilities / probabilities.sum(1, keepdims=True)
+
+    def to_y(self, truth: np.ndarray) -> np.ndarray:
+        if self.present is None:
+            return (truth[:, 0] - self.offset) / self.scale
+        return np.searchsorted(self.present, truth)
+
+    def to_truth(self, y: np.ndarray) -> np.ndarray:
+        return self(y) if self.present is None else self.present[y.astype(int)]
+
+
+@dataclass(frozen=True)
+class _Predict:
+    columns: Columns
+    encoder: Any
+    outputs: Callable[[Any], np.ndarray]
+    answers: _Answers
+    n_threads: int | None
+
+    def __call__(self, table: TypedTable) -> np.ndarray:
+        with threadpool_limits(self.n_threads):
+            return self.answers(self.outputs(self.encoder.transform(self.columns(table))))
+
+
+def fit_library(
+    job: Job, train: Train, encoder: Any = None, *, max_levels: int | None = None
+) -> Fitted:
+    """`encoder` is a scikit-learn transformer of the frame that `Columns` makes."""
+    columns = Columns(job.problem.schema, job.train.table, max_levels)
+    if not columns.slots:
+        return job.constant()
+    encoder, answers = encoder or FunctionTransformer(), _answers(job)
+
+    def rows(sample: Sample, encode: Callable[[pd.DataFrame], Any]) -> Rows:
+        return Rows(encode(columns(sample.table)), answers.to_y(sample.truth), sample.weights)
+
+    def error(y: np.ndarray, outputs: np.ndarray, weights: np.ndarray | None) -> float:
+        assert job.metric is not None
+        return job.metric.as_error(job.metric(answers.to_truth(y), answers(outputs), weights))
+
+    training = validation = rows(job.train, encoder.fit_transform)
+    if job.validation is not job.train:
+        known = _of_classes(job.validation, answers.present)
+        validation = rows(known, encoder.transform) if len(known) else training
+    n_classes = 0 if answers.present is None else len(answers.present)
+    n_threads = job.n_jobs and effective_n_jobs(job.n_jobs)
+    data = Data(training, validation, n_classes, n_threads, error if job.metric else None)
+    with threadpool_limits(n_threads):
+        outputs, report = train(job, data)
+    return Fitted(_Predict(columns, encoder, outputs, answers, n_threads), report)
+
+
+def _answers(job: Job) -> _Answers:
+    if job.n_classes:
+        return _Answers(np.unique(job.train.truth), job.n_classes)
+    if not job.settings.get("standardise"):
+        return _Answers(None, 0)
+    [offset], [scale] = target_scaling(job.problem.target, job.train)
+    return _Answers(None, 0, offset, scale)
+
+
+def _of_classes(sample: Sample, classes: np.ndarray | None) -> Sample:
+    return sample if classes is None else sample.take(np.isin(sample.truth, classes))
+
+
+def without(job: Job, *names: str) -> dict[str, Any]:
+    """The settings that go to the library as they are."""
+    left_out = {*names, "standardise", "categories"}
+    return {name: value for name, value in job.settings.items() if name not in left_out}
+
+
+def choice(job: Job, name: str, *allowed: str) -> str:
+    if job.settings[name] not in allowed:
+        known = ", ".join(map(repr, allowed))
+        raise ValueError(f"{name} is {job.settings[name]!r}. Use one of: {known}.")
+    return job.settings[name]

@@ -1,0 +1,201 @@
+"""scikit-learn's four models, with the pipelines and spaces of Kohli et al. (appendices C, D)."""
+
+import math
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn import ensemble, linear_model, neural_network
+
+from tabmkit.baselines.libraries.fitting import Data, Train, choice, fit_library, one_hot, without
+from tabmkit.baselines.model import Fitted, Job, Model
+from tabmkit.estimators.spaces import Choice, Integer, LogNormal, NormalInteger, Real
+
+MOST_NATIVE_LEVELS = 255  # histogram boosting's limit
+
+
+def _on_one_hot(train: Train) -> Any:
+    def fit(job: Job) -> Fitted:
+        standardise = job.settings.get("standardise", False)
+        return fit_library(job, train, one_hot(impute=True, standardise=standardise, sparse=True))
+
+    return fit
+
+
+def _fitted(model: Any, data: Data) -> Any:
+    """Fits the model, and gives the method that predicts."""
+    X, y, weights = data.train
+    model.fit(X, y, **({} if weights is None else {"sample_weight": weights}))
+    return model.predict_proba if data.n_classes else model.predict
+
+
+def _sizes(job: Job, most: int, step: int) -> Iterator[int]:
+    """Growing sizes of an ensemble while there is time; without a limit, only the last."""
+    for size in range(step, most, step) if math.isfinite(job.deadline) else ():
+        yield size
+        if time.monotonic() > job.deadline:
+            return
+    yield most
+
+
+def _can_hold_out(data: Data, fraction: float) -> bool:
+    """scikit-learn's own split is stratified, and fails on too few rows of a class."""
+    y = data.train.y
+    is_rare = data.n_classes and np.bincount(y).min() < 2
+    return not is_rare and fraction * len(y) >= max(data.n_classes, 2)
+
+
+def _linear(job: Job, data: Data) -> Any:
+    strength = job.settings["C"] if choice(job, "penalty", "l2", "none") == "l2" else math.inf
+    settings = without(job, "C", "penalty") | {"random_state": job.seed}
+    if data.n_classes:
+        model = linear_model.LogisticRegression(C=strength, **settings)
+    else:
+        model = linear_model.Ridge(alpha=1 / strength, **settings)
+    predict = _fitted(model, data)
+    n_intercepts = np.size(model.intercept_) * model.fit_intercept
+    return predict, {"n_parameters": model.coef_.size + n_intercepts}
+
+
+def _random_forest(job: Job, data: Data) -> Any:
+    kind = ensemble.RandomForestClassifier if data.n_classes else ensemble.RandomForestRegressor
+    model = kind(**without(job), n_jobs=data.n_threads, random_state=job.seed, warm_start=True)
+    for size in _sizes(job, job.settings["n_estimators"], step=10):
+        predict = _fitted(model.set_params(n_estimators=size), data)
+    model.n_jobs = None  # threads would add the trees up in an order of their own
+    return predict, {"n_rounds": len(model.estimators_)}
+
+
+def _mlp(job: Job, data: Data) -> Any:
+    kind = neural_network.MLPClassifier if data.n_classes else neural_network.MLPRegressor
+    widths = [job.settings["d_block"]] * job.settings["n_blocks"]
+    model = kind(hidden_layer_sizes=widths, **without(job, "d_block", "n_blocks"))
+    stops = model.early_stopping and _can_hold_out(data, model.validation_fraction)
+    predict = _fitted(model.set_params(early_stopping=stops, random_state=job.seed), data)
+    n_parameters = sum(array.size for array in (*model.coefs_, *model.intercepts_))
+    return predict, {"n_parameters": n_parameters, "n_epochs": model.n_iter_}
+
+
+def _hist_gradient_boosting(job: Job, data: Data) -> Any:
+    def score(model: Any, X: np.ndarray, y: np.ndarray, sample_weight: Any = None) -> float:
+        assert data.error is not None
+        outputs = model.predict_proba(X) if data.n_classes else model.predict(X)
+        return -data.error(y, outputs, sample_weight)
+
+    kinds = ensemble.HistGradientBoostingRegressor, ensemble.HistGradientBoostingClassifier
+    model = kinds[bool(data.n_classes)](
+        **without(job, "n_estimators", "patience"),
+        early_stopping=bool(job.settings["patience"]) and _can_hold_out(data, 0.2),
+        validation_fraction=0.2,
+        n_iter_no_change=job.settings["patience"] or 1,
+        scoring=score if data.error else "loss",
+        random_state=job.seed,
+        warm_start=True,
+    )
+    for size in _sizes(job, job.settings["n_estimators"], step=50):
+        predict = _fitted(model.set_params(max_iter=size), data)
+        if model.n_iter_ < size:
+            break
+    model.scoring = model._scorer = None  # a local function cannot be pickled
+    return predict, {"n_rounds": model.n_iter_}
+
+
+LINEAR = Model(
+    fit=_on_one_hot(_linear),
+    validates=False,
+    libraries=("scikit-learn",),
+    defaults={
+        "C": 1.0,
+        "penalty": "l2",
+        "fit_intercept": True,
+        "max_iter": 1000,
+        "standardise": True,
+    },
+    protocols={"kohli": {"standardise": False}},
+    spaces={
+        "kohli": {
+            "C": Real(1e-12, math.log(5), log=True),
+            "fit_intercept": Choice((True, False)),
+            "penalty": Choice(("l2", "none")),
+        }
+    },
+)
+
+RANDOM_FOREST = Model(
+    fit=_on_one_hot(_random_forest),
+    validates=False,
+    libraries=("scikit-learn",),
+    for_classes_only=("criterion",),
+    defaults={
+        "n_estimators": 250,
+        "bootstrap": True,
+        "criterion": "gini",
+        "max_depth": None,
+        "max_features": "sqrt",
+        "min_impurity_decrease": 0.0,
+        "min_samples_leaf": 1,
+        "min_samples_split": 2,
+    },
+    spaces={
+        "kohli": {
+            "bootstrap": Choice((True, False)),
+            "criterion": Choice(("gini", "entropy")),
+            "max_depth": Choice((None, 2, 3, 4), (0.7, 0.1, 0.1, 0.1)),
+            "max_features": Choice(("sqrt", "log2", *(n / 10 for n in range(1, 10)), None)),
+            "min_impurity_decrease": Choice((0.0, 0.01, 0.02, 0.05), (0.85, 0.05, 0.05, 0.05)),
+            "min_samples_leaf": Integer(1, 50),
+            "min_samples_split": Choice((2, 3), (0.95, 0.05)),
+        }
+    },
+)
+
+MLP = Model(
+    fit=_on_one_hot(_mlp),
+    validates=False,
+    libraries=("scikit-learn",),
+    defaults={
+        "n_blocks": 1,
+        "d_block": 32,
+        "activation": "relu",
+        "alpha": 1e-4,
+        "early_stopping": True,
+        "learning_rate_init": 1e-3,
+        "max_iter": 200,
+        "standardise": True,
+    },
+    protocols={"kohli": {"standardise": False}},
+    spaces={
+        "kohli": {
+            "n_blocks": Integer(1, 3),
+            "d_block": Integer(16, 264, log=True),
+            "activation": Choice(("tanh", "relu")),
+            "alpha": Real(1e-7, 0.1, log=True),
+            "early_stopping": Choice((True, False)),
+            "learning_rate_init": Real(1e-4, 0.5, log=True),
+        }
+    },
+)
+
+HIST_GRADIENT_BOOSTING = Model(
+    fit=lambda job: fit_library(job, _hist_gradient_boosting, max_levels=MOST_NATIVE_LEVELS),
+    validates=False,
+    libraries=("scikit-learn",),
+    defaults={
+        "n_estimators": 1000,
+        "patience": 20,
+        "learning_rate": 0.1,
+        "max_depth": None,
+        "max_leaf_nodes": 31,
+        "min_samples_leaf": 20,
+    },
+    protocols={"kohli": {"learning_rate": 0.01}},
+    spaces={
+        "kohli": {
+            "learning_rate": LogNormal(0.01, factor=10),
+            "max_depth": Choice((None, 2, 3, 4), (0.1, 0.1, 0.7, 0.1)),
+            "max_leaf_nodes": NormalInteger(31, 5, least=2),
+            "min_samples_leaf": NormalInteger(20, 2, least=1),
+        }
+    },
+)

@@ -1,0 +1,39 @@
+"""From a name and settings to an estimator."""
+
+from importlib.util import find_spec
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+from tabmkit.baselines.estimator import BaselineClassifier, BaselineRegressor, check_settings
+from tabmkit.baselines.registry import MODELS, find
+from tabmkit.baselines.tabm import Variant
+
+ESTIMATORS = {"classification": BaselineClassifier, "regression": BaselineRegressor}
+OPTIONAL_LIBRARIES = {"xgboost", "lightgbm", "catboost"}
+
+
+def list_baselines() -> list[str]:
+    """The names that `make_baseline` knows, besides import paths."""
+    return list(MODELS)
+
+
+def make_baseline(
+    name: str, task: str = "classification", random_state: Any = None, **settings: Any
+) -> BaseEstimator:
+    """An unfitted estimator with the model's defaults, under the given `settings`.
+
+    `name` is one of `list_baselines()`, or the import path of any scikit-learn estimator, such
+    as "sklearn.svm.SVC". `get_params()` shows a model's settings.
+    """
+    if task not in ESTIMATORS:
+        raise ValueError(f"Unknown task {task!r}. Use 'classification' or 'regression'.")
+    entry = find(name, task)
+    for library in OPTIONAL_LIBRARIES.intersection(entry.libraries):
+        if find_spec(library) is None:
+            raise ModuleNotFoundError(
+                f"{name} needs a package: pip install {library}", name=library
+            )
+    estimator = entry.make(task) if isinstance(entry, Variant) else ESTIMATORS[task](name)
+    check_settings(name, settings, estimator.get_params())
+    return estimator.set_params(random_state=random_state, **settings)

@@ -1,0 +1,81 @@
+"""What a model's file provides, what its fit is given, and what that returns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tabmkit.estimators.problem import Problem, Sample
+from tabmkit.estimators.scoring import trivial_prediction
+from tabmkit.estimators.spaces import Space
+from tabmkit.metrics import Metric
+from tabmkit.tables import TypedTable
+
+Settings = Mapping[str, Any]
+
+# Every model accepts these, so that a study can treat all alike.
+COMMON: Settings = {
+    "metric": None,
+    "categorical_features": None,
+    "validation_fraction": 0.2,
+    "time_limit": None,
+    "device": "auto",
+    "n_jobs": None,
+    "random_state": None,
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    problem: Problem
+    train: Sample
+    validation: Sample  # the training rows again, for a model that does not validate
+    settings: Settings  # the model's own, without the common ones
+    metric: Metric | None  # None: the model's own loss
+    seed: int
+    deadline: float  # on `time.monotonic`'s clock
+    device: str
+    n_jobs: int | None
+
+    @property
+    def n_classes(self) -> int:
+        """0 in regression."""
+        classes = self.problem.target.classes
+        return 0 if classes is None else len(classes)
+
+    def constant(self) -> "Fitted":
+        """The answer where the target or all features are constant."""
+        return Fitted(_Constant(trivial_prediction(self.problem.target, self.train, ())))
+
+
+@dataclass(frozen=True)
+class Fitted:
+    predict: Callable[[TypedTable], np.ndarray]  # probabilities (rows, classes) or values (rows, 1)
+    report: dict[str, Any] = field(default_factory=dict)
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """What a study asks about a name. `spaces` and `protocols` are keyed by protocol."""
+
+    defaults: Settings
+    spaces: Mapping[str, Space] = field(default_factory=dict)
+    protocols: Mapping[str, Settings] = field(default_factory=dict)
+    libraries: tuple[str, ...] = ("torch",)
+    for_classes_only: tuple[str, ...] = ()  # settings that a regressor lacks
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(Entry):
+    fit: Callable[[Job], Fitted]
+    validates: bool = True  # whether it needs validation rows
+
+
+@dataclass(frozen=True)
+class _Constant:
+    value: np.ndarray
+
+    def __call__(self, table: TypedTable) -> np.ndarray:
+        return np.tile(self.value, (len(table), 1))

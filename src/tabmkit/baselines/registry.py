@@ -1,0 +1,43 @@
+"""Every model's name."""
+
+from difflib import get_close_matches
+
+from tabmkit.baselines import tabm
+from tabmkit.baselines.libraries import boosters, foreign, scikit_learn
+from tabmkit.baselines.model import Entry
+
+MODELS: dict[str, Entry] = {
+    "linear": scikit_learn.LINEAR,
+    "random-forest": scikit_learn.RANDOM_FOREST,
+    "sklearn-mlp": scikit_learn.MLP,
+    "hist-gradient-boosting": scikit_learn.HIST_GRADIENT_BOOSTING,
+    "xgboost": boosters.XGBOOST,
+    "lightgbm": boosters.LIGHTGBM,
+    "catboost": boosters.CATBOOST,
+    "tabm": tabm.paper("tabm"),
+    "tabm-shared-batches": tabm.paper("tabm", shares=True),
+    "tabm-greedy": tabm.GREEDY,
+    "tabm-ple": tabm.paper("tabm", "piecewise"),
+    "tabm-mini": tabm.paper("mini"),
+    "tabm-mini-ple": tabm.paper("mini", "piecewise"),
+    "tabm-packed": tabm.paper("packed"),
+    "tabm-naive": tabm.paper("naive"),
+    "tabmkit-default": tabm.preset("default"),
+    "tabmkit-fast": tabm.preset("fast"),
+    "tabmkit-best": tabm.preset("best"),
+    "tabmkit-paper": tabm.preset("paper"),
+}
+
+
+def find(name: str, task: str | None = None) -> Entry:
+    """A registered model, or the estimator at an import path, which must suit the `task`."""
+    if name in MODELS:
+        return MODELS[name]
+    if "." in name:
+        return foreign.imported(name, task)
+    nearest = get_close_matches(name.lower(), MODELS, n=1)
+    remedy = f"Did you mean {nearest[0]!r}?" if nearest else f"Use one of: {', '.join(MODELS)}."
+    raise ValueError(
+        f"Unknown model {name!r}. {remedy} Other estimators go by their import path, such as "
+        "'sklearn.svm.SVC'."
+    )
