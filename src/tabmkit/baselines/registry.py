@@ -5,6 +5,21 @@ from difflib import get_close_matches
 from tabmkit.baselines import tabm
 from tabmkit.baselines.libraries import boosters, foreign, scikit_learn
 from tabmkit.baselines.model import Entry
+from tabmkit.baselines.networks import (
+    autoint,
+    dcnv2,
+    excelformer,
+    ft_transformer,
+    mlp,
+    mlp_mixer,
+    modernnca,
+    resnet,
+    saint,
+    snn,
+    t2g_former,
+    tabr,
+    trompt,
+)
 
 MODELS: dict[str, Entry] = {
     "linear": scikit_learn.LINEAR,
@@ -14,6 +29,24 @@ MODELS: dict[str, Entry] = {
     "xgboost": boosters.XGBOOST,
     "lightgbm": boosters.LIGHTGBM,
     "catboost": boosters.CATBOOST,
+    "mlp": mlp.PLAIN,
+    "mlp-ple": mlp.PLE,
+    "mlp-plr": mlp.PLR,
+    "mlp-plr-lite": mlp.PLR_LITE,
+    "resnet": resnet.MODEL,
+    "snn": snn.MODEL,
+    "dcnv2": dcnv2.MODEL,
+    "autoint": autoint.MODEL,
+    "mlp-mixer": mlp_mixer.MODEL,
+    "ft-transformer": ft_transformer.MODEL,
+    "saint": saint.MODEL,
+    "t2g-former": t2g_former.MODEL,
+    "excelformer": excelformer.MODEL,
+    "trompt": trompt.MODEL,
+    "tabr": tabr.PLAIN,
+    "tabr-plr": tabr.PLR,
+    "modernnca": modernnca.PLAIN,
+    "modernnca-plr": modernnca.PLR,
     "tabm": tabm.paper("tabm"),
     "tabm-shared-batches": tabm.paper("tabm", shares=True),
     "tabm-greedy": tabm.GREEDY,

@@ -1,0 +1,175 @@
+"""An architecture becomes a `Model`: the shared encoder before it, the shared loop around it."""
+
+import copy
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils._param_validation import Interval, validate_parameter_constraints
+from torch import nn
+
+from tabmkit.baselines.model import Fitted, Job, Model, Settings
+from tabmkit.baselines.networks.inputs import Features
+from tabmkit.baselines.tabm import NETWORK_PROTOCOLS
+from tabmkit.estimators.config import Config
+from tabmkit.estimators.constraints import SETTINGS
+from tabmkit.estimators.conversion import build_embedding
+from tabmkit.estimators.encoding import encode, to_device
+from tabmkit.estimators.spaces import Space
+from tabmkit.metrics import METRICS
+from tabmkit.tables import TypedTable
+from tabmkit.tables.encoder import Encoder
+from tabmkit.training.data import Rows
+from tabmkit.training.devices import choose_device, running_on, seeded
+from tabmkit.training.loop import Outcome, Trainer
+from tabmkit.training.losses import get_loss
+from tabmkit.training.step import PlainStep
+
+TRAINING: Settings = {
+    "numerical_transform": "quantile",
+    "learning_rate": 1e-3,
+    "weight_decay": 0.0,
+    "gradient_clip": 1.0,
+    "batch_size": 256,
+    "max_epochs": 10_000,
+    "patience": 16,
+}
+EMBEDDING = ("embedding", "n_bins", "d_embedding", "n_frequencies", "frequency_scale")
+PREDICTION_BATCH = 256
+
+
+def network(
+    architecture: Callable[..., nn.Module],
+    defaults: Settings,
+    spaces: Mapping[str, Space] | None = None,
+    *,
+    protocols: Mapping[str, Settings] | None = None,
+    encoding: Settings | None = None,
+    may_be_zero: tuple[str, ...] = (),
+) -> Model:
+    """`architecture` takes `Features` and the `defaults` that are not TRAINING's or EMBEDDING's.
+
+    Its module maps (numeric, categorical) to (batch, 1, d_out). `encoding` changes settings of
+    the encoder, and `may_be_zero` names the counts that may.
+    """
+    defaults = {**TRAINING, **defaults}
+    allowed = {name: _allowed(name, value, may_be_zero) for name, value in defaults.items()}
+    return Model(
+        fit=partial(_fit, architecture, allowed, encoding or {}),
+        defaults=defaults,
+        spaces=spaces or {},
+        protocols={
+            name: {**shared, **(protocols or {}).get(name, {})}
+            for name, shared in NETWORK_PROTOCOLS.items()
+        },
+    )
+
+
+def _allowed(name: str, default: Any, may_be_zero: tuple[str, ...]) -> list[Any]:
+    if name in TRAINING or name in EMBEDDING:
+        return SETTINGS[name]
+    if name.endswith("dropout"):
+        return SETTINGS["dropout"]
+    if isinstance(default, bool | str):
+        return [type(default)]
+    kind = Integral if isinstance(default, int) else Real
+    may_be_off = default == 0 or name in may_be_zero
+    return [Interval(kind, 0, None, closed="left" if may_be_off else "neither")]
+
+
+@dataclass(frozen=True)
+class TrainedNetwork:
+    """Kept on the CPU, so that it unpickles anywhere."""
+
+    encoder: Encoder
+    module: nn.Module
+    scaling: tuple[np.ndarray, np.ndarray] | None  # a regression target's offset and scale
+    device: torch.device
+    n_jobs: int | None
+
+    def __call__(self, table: TypedTable) -> np.ndarray:
+        has_gpu = self.device.type == "cuda" and torch.cuda.is_available()
+        device = choose_device("cuda" if has_gpu else "cpu")
+        module = copy.deepcopy(self.module).to(device) if has_gpu else self.module
+        with running_on(device, self.n_jobs):
+            return _predict(module, to_device(device, self.encoder.transform(table)), self.scaling)
+
+
+@torch.no_grad()
+def _predict(
+    module: nn.Module, rows: Rows, scaling: tuple[np.ndarray, np.ndarray] | None
+) -> np.ndarray:
+    batches = (inputs.split(PREDICTION_BATCH) for inputs in (rows.numeric, rows.categorical))
+    outputs = torch.cat([module(*batch)[:, 0] for batch in zip(*batches, strict=True)])
+    outputs = outputs.cpu().double()
+    if scaling is None:
+        return outputs.softmax(1).numpy()
+    offset, scale = scaling
+    return outputs.numpy() * scale + offset
+
+
+def _fit(
+    architecture: Callable[..., nn.Module],
+    allowed: dict[str, list[Any]],
+    encoding: Settings,
+    job: Job,
+) -> Fitted:
+    validate_parameter_constraints(allowed, job.settings, "this model")
+    own = {name: v for name, v in job.settings.items() if name not in (*TRAINING, *EMBEDDING)}
+    shared = {name: v for name, v in job.settings.items() if name not in own}
+    loss, usual_metric = ("log_loss", "log_loss") if job.n_classes else ("mse", "rmse")
+    config = Config(**{"embedding": "none", **encoding, **shared}, loss=loss, metric=usual_metric)
+    metric, device = job.metric or METRICS[usual_metric], choose_device(job.device)
+
+    encoded = encode(job.problem, job.train, 0, config, job.seed)
+    encoder = encoded.encoder
+    if not (encoder.n_numeric or encoder.cardinalities):
+        return job.constant()
+    scaling = None if job.n_classes else (encoded.offset, encoded.scale)
+    rows = to_device(device, encoded.inputs, encoded.truth, encoded.weights)
+    validation_rows = to_device(device, encoder.transform(job.validation.table))
+
+    def validate() -> float:
+        prediction = _predict(module.eval(), validation_rows, scaling)
+        if not np.isfinite(prediction).all():
+            return math.nan
+        return metric.as_error(metric(job.validation.truth, prediction, job.validation.weights))
+
+    with running_on(device, job.n_jobs), seeded(job.seed, device):
+        embedding = build_embedding(config, rows.numeric) if encoder.n_numeric else None
+        features = Features(
+            rows, encoder.cardinalities, job.n_classes, embedding, config.learning_rate
+        )
+        module = architecture(features, **own).to(device, torch.float32)
+        generator = torch.Generator().manual_seed(job.seed)
+        objective = get_loss(loss, job.problem.target.task)
+        step = PlainStep(module, rows, objective, config, torch.float32, generator)
+        outcome = Trainer(step, validate, deadline=job.deadline).run()
+    trained = TrainedNetwork(encoder, _released(module), scaling, device, job.n_jobs)
+    history = [
+        {"epoch": e.number, "train_loss": e.train_loss, "validation_score": metric.as_error(e.error)}
+        for e in outcome.epochs
+    ]
+    return Fitted(trained, _report(outcome, module) | {"metric": metric.name}, history)
+
+
+def _released(module: nn.Module) -> nn.Module:
+    """The optimizer left views of one buffer, which pickle would store whole for each."""
+    for parameter in module.parameters():
+        parameter.data, parameter.grad = parameter.data.clone(), None
+    return module.eval().cpu()
+
+
+def _report(outcome: Outcome, module: nn.Module) -> dict[str, Any]:
+    return {
+        "best_epoch": outcome.best_epoch,
+        "n_epochs": len(outcome.epochs),
+        "n_steps": outcome.n_steps,
+        "stopped_by": outcome.stopped_by,
+        "n_parameters": sum(parameter.numel() for parameter in module.parameters()),
+    }
