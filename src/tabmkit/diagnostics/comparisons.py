@@ -13,7 +13,7 @@ from tabmkit import nn
 from tabmkit.diagnostics.experiment import Experiment
 from tabmkit.diagnostics.neurons import count_dead
 from tabmkit.estimators.base import TabMEstimator
-from tabmkit.estimators.page.canvas import BLUE, label, new_figure
+from tabmkit.pages.canvas import BLUE, label, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -11,9 +11,9 @@ from sklearn.utils import check_scalar
 from tabmkit.diagnostics.experiment import Experiment
 from tabmkit.estimators.base import TabMEstimator
 from tabmkit.estimators.explanation import sample_rows
-from tabmkit.estimators.page.canvas import BLUE, GREY, ORANGE, count_along_x, label, new_figure
 from tabmkit.estimators.problem import Sample
 from tabmkit.estimators.scoring import model_metric
+from tabmkit.pages.canvas import BLUE, GREY, ORANGE, count_along_x, label, new_figure
 from tabmkit.runtime import Predictor
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tabmkit.estimators.base import TabMEstimator
 from tabmkit.estimators.explanation import activations, sample_rows
-from tabmkit.estimators.page.canvas import BLUE, label, new_figure
+from tabmkit.pages.canvas import BLUE, label, new_figure
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.network import Part
 from tabmkit.tables import TypedTable

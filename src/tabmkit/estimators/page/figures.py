@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tabmkit.estimators.explanation import sample_rows
-from tabmkit.estimators.page.canvas import BLUE, GREY, ORANGE, count_along_x, label, new_figure
+from tabmkit.pages.canvas import BLUE, GREY, ORANGE, count_along_x, label, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,14 +1,13 @@
 """Fills the page's template."""
 
 import math
-from importlib.resources import files
 from os import PathLike
 from typing import Any
 
-from tabmkit import __version__
 from tabmkit.estimators.page import figures
-from tabmkit.estimators.page.canvas import import_extra
 from tabmkit.estimators.page.evidence import describe_rows
+from tabmkit.pages.canvas import import_extra
+from tabmkit.pages.templates import load_template
 from tabmkit.runtime import Predictor
 from tabmkit.tables.atomic import atomic_path
 
@@ -20,20 +19,12 @@ def write_page(
     if (X is None) != (y is None):
         raise ValueError("Judging the model on rows needs both X and y. Pass both, or neither.")
     # A missing extra or folder is reported before the slow part.
-    template = _template()
+    template = load_template(__package__, number=_number, count="{:,}".format, percent=_percent)
     import_extra("matplotlib")
     with atomic_path(path) as temporary:
         data = None if X is None else describe_rows(predictor, X, y)
         page = template.render(_describe_model(predictor), data=data)
         temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
-
-
-def _template() -> Any:
-    environment = import_extra("jinja2").Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {"number": _number, "count": "{:,}".format, "percent": _percent}
-    return environment.from_string((files(__package__) / "page.html").read_text(encoding="utf-8"))
 
 
 def _describe_model(predictor: Predictor) -> dict[str, Any]:
@@ -43,7 +34,6 @@ def _describe_model(predictor: Predictor) -> dict[str, Any]:
     curves = figures.learning_curves(history, report["direction"]) if history and report else None
     return {
         "model": predictor,
-        "version": __version__,
         "preset": metadata.get("params", {}).get("preset"),
         "report": report,
         "config": config,

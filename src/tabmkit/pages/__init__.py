@@ -1,0 +1,1 @@
+"""What every HTML page and figure shares. Importing it loads neither Matplotlib nor Jinja2."""
