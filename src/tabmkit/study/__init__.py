@@ -1,1 +1,27 @@
 """Compare models on many datasets, and learn how far the ranking depends on them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tabmkit.study.datasets.audit import audit_suite
+    from tabmkit.study.datasets.catalogue import search_catalogue
+    from tabmkit.study.report import Report, make_report
+    from tabmkit.study.run import run_study
+
+__all__ = ["Report", "audit_suite", "make_report", "run_study", "search_catalogue"]
+
+_HOMES = {
+    "Report": "report",
+    "audit_suite": "datasets.audit",
+    "make_report": "report",
+    "run_study": "run",
+    "search_catalogue": "datasets.catalogue",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that a report never pays for the models that a study trains.
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -13,6 +13,7 @@ DATA = files(__package__) / "data"
 CATEGORIES = ("raw", "homogeneous", "heterogeneous", "semi-tabular", "tabular")
 POPULAR_USE_COUNT = 4
 
+_RETIRED = {"named": "named by Kohli et al.", "variant": "a version of one (model-labelled)"}
 _CATEGORY_SPELLINGS = {
     **{name: name for name in CATEGORIES},
     **{str(number): name for number, name in enumerate(CATEGORIES, 1)},
@@ -27,23 +28,24 @@ def catalogue() -> pd.DataFrame:
     numbers = dict.fromkeys(("year", "rows", "features"), "Int64")
     with (DATA / "catalogue.csv").open("rb") as file:
         table = pd.read_csv(file, dtype=numbers | {"in_cc18": bool, "in_amlb": bool})
+    table["retired"] = table.retired.map(_RETIRED)
     text = ["papers", "image_derived", "retired", "family", "category"]
     return table.fillna(dict.fromkeys(text, ""))
 
 
 def suite_names() -> list[str]:
-    return list(_suites(catalogue()))
+    return list(suites(catalogue()))
 
 
 def suite_ids(name: str) -> list[int]:
     """The OpenML dataset ids of a shipped suite."""
     table = catalogue()
-    suites = _suites(table)
-    if fold(name) not in suites:
-        nearest = difflib.get_close_matches(fold(name), suites, n=1, cutoff=0.5)
-        remedy = f"Did you mean {nearest[0]!r}?" if nearest else f"Use {listing(list(suites), 5)}."
+    known = suites(table)
+    if fold(name) not in known:
+        nearest = difflib.get_close_matches(fold(name), known, n=1, cutoff=0.5)
+        remedy = f"Did you mean {nearest[0]!r}?" if nearest else f"Use {listing(list(known), 5)}."
         raise ValueError(f"There is no suite named {shown(name)}. {remedy}")
-    return table.openml_id[suites[fold(name)]].tolist()
+    return table.openml_id[known[fold(name)]].tolist()
 
 
 def search_catalogue(query: str = "", *, suite: str = "kohli") -> pd.DataFrame:
@@ -53,7 +55,7 @@ def search_catalogue(query: str = "", *, suite: str = "kohli") -> pd.DataFrame:
     "retired" and "image" match those flags, and a category's name matches the category.
     """
     table = catalogue()
-    flags = table.retired.map({"named": " retired", "variant": " retired"}).fillna("")
+    flags = table.retired.map(lambda why: " retired" if why else "")
     flags += table.image_derived.map(lambda kind: " image-derived" if kind else "")
     text = table.name + " " + table.family + " " + table.papers + flags
     matches = table.openml_id.isin(suite_ids(suite))
@@ -74,12 +76,12 @@ def read_category(value: object) -> str:
     return category
 
 
-def _suites(table: pd.DataFrame) -> dict[str, pd.Series]:
+def suites(table: pd.DataFrame) -> dict[str, pd.Series]:
     by_paper = table.papers.str.get_dummies(";").astype(bool)
     return {
         "kohli": table.openml_id.notna(),
         "popular": table.use_count >= POPULAR_USE_COUNT,
         "cc18": table.in_cc18,
         "amlb": table.in_amlb,
-        **{str(paper): is_used for paper, is_used in by_paper.items()},
+        **{str(paper): is_used for paper, is_used in by_paper.items() if paper},
     }

@@ -1,0 +1,158 @@
+"""A report, and the files that it is written to."""
+
+import base64
+import json
+import math
+from collections.abc import Iterator, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tabmkit.pages.templates import load_template
+from tabmkit.study.columns import Table
+from tabmkit.study.report import how_far, inventory, who_is_best
+from tabmkit.study.report.conclusion import conclude, is_lead_clear
+from tabmkit.study.report.exports import visible
+from tabmkit.study.report.findings import Findings
+from tabmkit.study.report.scoreboard import make_scoreboard
+from tabmkit.study.report.section import Section
+from tabmkit.study.report.sources import EXAMPLE, EXAMPLE_MODELS, load_study
+from tabmkit.tables.atomic import atomic_path
+from tabmkit.tables.names import listing, shown
+
+_CHAPTERS = {
+    "Who is best": who_is_best.SECTIONS,
+    "How far to believe it": how_far.SECTIONS,
+    "What went in": inventory.SECTIONS,
+}
+
+
+class Report:
+    """What `make_report` found.
+
+    Attributes
+    ----------
+    conclusion : a headline, and the sentences that support and qualify it.
+    notes : what was left out or assumed in reading the results.
+    tables : the page's tables as frames, by the names of their files.
+    """
+
+    def __init__(self, found: Findings) -> None:
+        self._found = found
+        self._chapters = {
+            chapter: {title: build(found) for title, build in sections.items()}
+            for chapter, sections in _CHAPTERS.items()
+        }
+        self.conclusion: list[str] = conclude(found)
+        self.notes: list[str] = found.board.notes
+        self.tables: dict[str, pd.DataFrame] = {
+            table.name: table.frame.copy() for each in self._sections() for table in each.tables
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures that a program may rely on. docs/report.md lists the keys."""
+        found = self._found
+        means, gaps = found.mean_ranks, found.board.gaps
+        return {
+            "conclusion": list(self.conclusion),
+            "notes": list(self.notes),
+            "n_datasets": found.n_datasets,
+            "n_missing_scores": int(gaps.missing.sum()),
+            "n_failed_runs": int(gaps.failed.sum()),
+            "mean_rank": means["mean"].to_dict(),
+            "mean_rank_interval": _pairs(means[["low", "high"]]) if found.n_datasets > 1 else None,
+            "tier_rank": None if found.tiers is None else found.tiers.mean().to_dict(),
+            "same_winner_chance": found.same_winner.subset.rename(str).to_dict(),
+            "largest_winning_subset": _pairs(found.subsets[["at_least", "at_most"]]),
+        }
+
+    def write_json(self, path: str | PathLike[str]) -> None:
+        _write(path, json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n")
+
+    def write_html(self, path: str | PathLike[str]) -> None:
+        """One page that needs no other file, no script and no network."""
+        template = load_template(__package__, data=_data_address, visible=visible)
+        found = self._found
+        page = template.render(
+            conclusion=self.conclusion,
+            is_clear=is_lead_clear(found),
+            chapters=self._chapters,
+            n_notes=len(self.notes),
+        )
+        _write(path, page)
+
+    def write_files(self, folder: str | PathLike[str]) -> None:
+        """Each figure as SVG, and each table as CSV and LaTeX."""
+        texts = {}
+        for section in self._sections():
+            texts |= {f"{picture.name}.svg": picture.svg for picture in section.pictures}
+            texts |= {f"{table.name}.csv": table.csv() for table in section.tables}
+            texts |= {f"{table.name}.tex": table.latex() for table in section.tables}
+        Path(folder).expanduser().mkdir(parents=True, exist_ok=True)
+        for name, text in texts.items():
+            _write(Path(folder) / name, text)
+
+    def _sections(self) -> Iterator[Section]:
+        return (each for sections in self._chapters.values() for each in sections.values())
+
+
+def make_report(
+    results: Table,
+    datasets: Table | None = None,
+    *,
+    models: Sequence[str] | None = None,
+    baseline: str | None = None,
+    missing: str = "last",
+    ensemble_size: int | None = None,
+    search_time: float = 12.0,
+    random_state: int = 0,
+    encoding: str | None = None,
+    decimal: str | None = None,
+) -> Report:
+    """Compare the models in a table of results, and test how far the ranking can be believed.
+
+    Parameters
+    ----------
+    results : a study's folder, a table's path, a frame, or "example:tabm".
+    datasets : a path or a frame that says more about the datasets.
+    models : the models to compare. The default is all.
+    baseline : the model that gains are measured from. The default is the one named "mlp".
+    missing : where a model has no score: "last", "drop-datasets" or "drop-models".
+    ensemble_size : which runs to compare, if models have several sizes. The default is the least.
+    search_time : seconds in all for proving the largest subset on which each model wins.
+    random_state : the seed of the resamples and the random subsets.
+    encoding, decimal : as in `read_table`.
+    """
+    if not 0 <= search_time < math.inf:
+        raise ValueError(f"The search time must be 0 or more seconds, not {search_time}.")
+    if isinstance(models, str):
+        raise TypeError(f"Give models as a list of names, such as [{models!r}].")
+    if models is None and isinstance(results, str) and results == EXAMPLE:
+        models = EXAMPLE_MODELS
+    study = load_study(results, datasets, encoding, decimal)
+    board = make_scoreboard(study, models, missing, ensemble_size)
+    compared = list(board.errors.columns)
+    if baseline is None:
+        baseline = next((model for model in compared if model.lower() == "mlp"), None)
+    elif baseline not in compared:
+        raise ValueError(
+            f"The baseline {shown(baseline)} is not among the models compared. Choose from "
+            f"{listing(compared, 40)}."
+        )
+    return Report(Findings(board, baseline, search_time, random_state))
+
+
+def _pairs(table: pd.DataFrame) -> dict[str, list[float]]:
+    return dict(zip(table.index, table.to_numpy().tolist(), strict=True))
+
+
+def _data_address(text: str, media_type: str) -> str:
+    encoded = base64.b64encode(text.encode(errors="backslashreplace")).decode()
+    return f"data:{media_type};base64,{encoded}"
+
+
+def _write(path: str | PathLike[str], text: str) -> None:
+    with atomic_path(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")

@@ -1,0 +1,97 @@
+"""A table as cells for the page, as CSV and as LaTeX. A name is only ever text in them."""
+
+import csv
+import io
+import math
+import re
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import pandas as pd
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# Control characters, and what else XML forbids or what reverses the text that follows.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_LATEX = str.maketrans(
+    {
+        **{each: f"\\{each}" for each in "#$%&_{}"},
+        # In braces, "--" and "''" form no ligature, and "[" or "*" after a row is no argument.
+        **{each: f"{{{each}}}" for each in "[]*`'"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "†": r"\dag{}",
+        "‡": r"\ddag{}",
+    }
+)
+
+
+@dataclass
+class Table:
+    name: str
+    title: str
+    frame: pd.DataFrame
+    # One format for all its floats, or one for each column that needs another than the usual.
+    formats: str | dict[str, str] = ".2f"
+    is_open: bool = False
+
+    @property
+    def header(self) -> list[str]:
+        return [*map(str, self.frame.index.names), *self.frame.columns]
+
+    @property
+    def are_numbers(self) -> list[bool]:
+        are_numeric = map(pd.api.types.is_numeric_dtype, self.frame.dtypes)
+        return [False] * self.frame.index.nlevels + list(are_numeric)
+
+    def rows(self) -> list[tuple[Any, ...]]:
+        labels = self.frame.index.to_frame().itertuples(index=False, name=None)
+        cells = self.frame.itertuples(index=False, name=None)
+        return [(*label, *row) for label, row in zip(labels, cells, strict=True)]
+
+    def shown_rows(self) -> list[list[str]]:
+        formats = [
+            self.formats if isinstance(self.formats, str) else self.formats.get(name, ".2f")
+            for name in self.header
+        ]
+        return [list(map(_shown, row, formats)) for row in self.rows()]
+
+    def csv(self) -> str:
+        buffer = io.StringIO()
+        csv.writer(buffer).writerows(map(_inert, row) for row in [self.header, *self.rows()])
+        return buffer.getvalue()
+
+    def latex(self) -> str:
+        header, *rows = (
+            " & ".join(map(_latex, row)) + r" \\" for row in [self.header, *self.shown_rows()]
+        )
+        columns = "".join("r" if is_number else "l" for is_number in self.are_numbers)
+        lines = [r"% Needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
+        return "\n".join([*lines, header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def visible(text: str) -> str:
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def _shown(cell: Any, number_format: str) -> str:
+    if isinstance(cell, Integral) or not isinstance(cell, Real):
+        return str(cell)
+    if math.isnan(cell):
+        return ""
+    return "too many" if math.isinf(cell) else format(cell, f"z{number_format}")
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(cell, str):
+        return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell
+    return "" if pd.isna(cell) else cell
+
+
+def _latex(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", visible(text).translate(_LATEX))

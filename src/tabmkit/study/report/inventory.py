@@ -1,0 +1,79 @@
+"""The sections that show what went into the report."""
+
+from functools import partial
+
+import pandas as pd
+
+from tabmkit.study.analysis.runs import signs
+from tabmkit.study.datasets.audit import describe_age, summarise
+from tabmkit.study.datasets.catalogue import catalogue
+from tabmkit.study.datasets.facts import shown_categories
+from tabmkit.study.report import dataset_figures
+from tabmkit.study.report.drawing import Picture
+from tabmkit.study.report.exports import Table
+from tabmkit.study.report.findings import Findings
+from tabmkit.study.report.scoreboard import MISSING_RULES
+from tabmkit.study.report.section import Section
+from tabmkit.study.report.words import joined, plural
+
+
+def datasets(found: Findings) -> Section:
+    facts, pictures = found.facts, []
+    summary = summarise(facts)
+    text = [describe_age(summary)]
+    for key, title in (("retired", "Retired"), ("image_derived", "From images or video")):
+        if summary[key]:
+            flagged = [f"{name} [{why}]" for name, why in summary[key].items()]
+            text.append(f"{title}: {joined(flagged, 20)}.")
+    if summary["versions"]:
+        groups = "; ".join(map(joined, summary["versions"]))
+        text.append(f"Versions of one another (model-labelled): {groups}.")
+    if summary["n_dated"]:
+        draw = partial(dataset_figures.years, facts.year, catalogue().year)
+        pictures.append(Picture("dataset_years", "When the datasets were made", draw))
+    for column in ("rows", "features"):
+        known = facts[facts.year.notna() & (facts[column] > 0)]
+        if len(known) > 1:
+            title = f"{column.capitalize()} by year, with each decade's geometric mean"
+            draw = partial(dataset_figures.sizes, known, column)
+            pictures.append(Picture(f"dataset_{column}", title, draw))
+    table = pd.DataFrame(
+        {
+            "Metric": facts.metric,
+            "Better is": facts.direction.map({"min": "lower", "max": "higher"}),
+            "Split": facts.split_type.fillna(""),
+            "OpenML id": facts.openml_id,
+            "Year": facts.year,
+            "Uses": facts.use_count,
+            "Rows": facts.rows,
+            "Features": facts.features,
+            "Retired": facts.retired,
+            "Derived from": facts.image_derived,
+            "Category": shown_categories(facts),
+        }
+    ).rename_axis("Dataset")
+    is_known = (table.notna() & (table != "")).any()
+    return Section(text, pictures, [Table("datasets", "Datasets", table.loc[:, is_known], ".0f")])
+
+
+def runs(found: Findings) -> Section:
+    board, gaps = found.board, found.board.gaps
+    scores = board.errors[found.models].mul(signs(found.facts.direction), axis=0)
+    tables = [
+        Table("scores", "Scores", scores.rename_axis("Dataset"), ".5g"),
+        Table("ranks", "Ranks", found.ranks.rename_axis("Dataset"), "g"),
+    ]
+    text = "Every model has a score on every dataset, and no run failed."
+    if len(affected := gaps[(gaps.missing > 0) | (gaps.failed > 0)]):
+        text = (
+            f"Missing: {plural(int(gaps.missing.sum()), 'score')}. Failed: "
+            f"{plural(int(gaps.failed.sum()), 'run')}. A score is the mean of the runs that "
+            f"finished. {MISSING_RULES[board.missing]} (--missing {board.missing})."
+        )
+        affected = affected.set_axis(["Datasets without a score", "Failed runs", "Why"], axis=1)
+        title = "Missing scores and failed runs"
+        tables.insert(0, Table("failures", title, affected.rename_axis("Model"), is_open=True))
+    return Section([text, *board.notes], tables=tables)
+
+
+SECTIONS = {"Age and size of the datasets": datasets, "Runs and scores": runs}

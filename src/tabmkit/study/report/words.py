@@ -1,0 +1,19 @@
+"""Numbers and names inside sentences."""
+
+from collections.abc import Iterable
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def joined(names: Iterable[str], most: int = 6) -> str:
+    *others, last = names
+    if len(others) >= most:
+        others, last = others[: most - 1], f"{len(others) + 2 - most:,} others"
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def chance(share: float) -> str:
+    """An estimate from random draws, which is never certain."""
+    return "over 99%" if share > 0.99 else "under 1%" if share < 0.01 else f"{share:.0%}"
