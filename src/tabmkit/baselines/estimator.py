@@ -1,14 +1,15 @@
 """The scikit-learn face of every model but TabM, which has its own."""
 
 import time
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted
 
 from tabmkit.baselines.model import COMMON, Job, Model
@@ -56,9 +57,9 @@ class Baseline(BaseEstimator):
         latest `times`, or at random.
         """
         started = time.monotonic()
+        self._validate_params()
         settings = {name: _plain(v) for name, v in (self._defaults() | self._settings).items()}
         common = {name: settings.pop(name) for name in COMMON}
-        validate_parameter_constraints(CONSTRAINTS, common, self.name)
         problem = read_problem(
             X,
             y,
@@ -73,6 +74,9 @@ class Baseline(BaseEstimator):
         )
         if len(problem.target.names) > 1:
             raise ValueError(f"{self.name} takes a single target. Fit one model for each.")
+        if self._task == "regression" and not problem.target.is_vector:
+            message = "A column-vector y was passed when a 1d array was expected."
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
         job = self._plan(problem, settings, common, started)
         fitted = self._model().fit(job) if np.ptp(job.train.truth) else job.constant()
         self._schema, self._target, self._predict = problem.schema, problem.target, fitted.predict
@@ -91,7 +95,7 @@ class Baseline(BaseEstimator):
     def _plan(
         self, problem: Problem, settings: dict[str, Any], common: dict[str, Any], started: float
     ) -> Job:
-        seed = int(np.random.default_rng(_entropy(common["random_state"])).integers(2**31))
+        seed = _seed(common["random_state"])
         train = validation = problem.sample
         if self._model().validates:
             fraction = common["validation_fraction"] or COMMON["validation_fraction"]
@@ -103,6 +107,10 @@ class Baseline(BaseEstimator):
         deadline = started + (common["time_limit"] or np.inf)
         device, n_jobs = common["device"], common["n_jobs"]
         return Job(problem, train, validation, settings, metric, seed, deadline, device, n_jobs)
+
+    @property
+    def _parameter_constraints(self) -> dict[str, list[Any]]:
+        return {**self._model().constraints, **{name: CONSTRAINTS[name] for name in COMMON}}
 
     def _model(self) -> Model:
         return cast(Model, find(self.name, self._task))
@@ -152,8 +160,7 @@ class BaselineRegressor(RegressorMixin, Baseline):
     _task = "regression"
 
     def predict(self, X: Any) -> np.ndarray:
-        values = self._outputs(X)
-        return values[:, 0] if self._target.is_vector else values
+        return self._outputs(X)[:, 0]
 
 
 def check_settings(name: str, given: Iterable[str], known: Iterable[str]) -> None:
@@ -165,9 +172,11 @@ def check_settings(name: str, given: Iterable[str], known: Iterable[str]) -> Non
             raise ValueError(f"{name} has no setting {setting!r}. {remedy}")
 
 
-def _entropy(random_state: Any) -> int | None:
-    is_generator = isinstance(random_state, np.random.RandomState)
-    return random_state.randint(2**31) if is_generator else random_state
+def _seed(random_state: Any) -> int:
+    """A number reaches the library as it is, so that a fit can be repeated there."""
+    if isinstance(random_state, int):
+        return random_state % 2**31
+    return int((random_state or np.random.RandomState()).randint(2**31))
 
 
 def _plain(value: Any) -> Any:

@@ -71,6 +71,8 @@ class Entry:
 class Model(Entry):
     fit: Callable[[Job], Fitted]
     validates: bool = True  # whether it needs validation rows
+    # In scikit-learn's notation. Other settings are checked by the library that takes them.
+    constraints: Mapping[str, list[Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -11,21 +11,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.utils._param_validation import StrOptions
 
-from tabmkit.baselines.libraries.fitting import Data, Train, choice, fit_library, one_hot, without
+from tabmkit.baselines.libraries.fitting import (
+    ROUNDS,
+    Data,
+    Train,
+    fit_library,
+    one_hot,
+    own_metric,
+    without,
+)
 from tabmkit.baselines.model import Fitted, Job, Model
 from tabmkit.estimators.spaces import Integer, Real, Space, ZeroOr
 
-# CatBoost computes its metrics itself.
-CATBOOST_METRICS = {
-    "accuracy": "Accuracy",
-    "roc_auc": "AUC",
-    "log_loss": None,
-    "rmse": None,
-    "mse": None,
-    "r2": None,
-    "mae": "MAE",
-}
+CATBOOST_METRICS = {"accuracy": "Accuracy", "roc_auc": "AUC", "mae": "MAE"}
 CATBOOST_BINARY_METRICS = {"brier": "BrierScore", "balanced_accuracy": "BalancedAccuracy"}
 
 
@@ -150,7 +150,8 @@ def _catboost(job: Job, data: Data) -> Any:
         catboost.Pool(_with_codes(X), y, levels, weight=weights, thread_count=n_threads)
         for X, y, weights in (data.train, data.validation)
     )
-    settings = _given(job) | {"eval_metric": _catboost_metric(job, data)}
+    metrics = CATBOOST_METRICS | (CATBOOST_BINARY_METRICS if data.n_classes == 2 else {})
+    settings = _given(job) | {"eval_metric": own_metric(job, metrics)}
     if "bagging_temperature" in settings:
         settings["bootstrap_type"] = "Bayesian"  # the only kind that has a temperature
     model = (catboost.CatBoostClassifier if data.n_classes else catboost.CatBoostRegressor)(
@@ -170,34 +171,33 @@ def _catboost(job: Job, data: Data) -> Any:
     return _CatBoostPredict(model, kind, n_threads), report
 
 
-def _catboost_metric(job: Job, data: Data) -> str | None:
-    known = CATBOOST_METRICS | (CATBOOST_BINARY_METRICS if data.n_classes == 2 else {})
-    if job.metric is not None and job.metric.name not in known:
-        raise ValueError(f"catboost cannot stop on {job.metric.name} here. Leave metric unset.")
-    return None if job.metric is None else known[job.metric.name]
-
-
 def _booster(
-    library: str, train: Train, *, tabm: Space, kohli: Space, **protocols: dict[str, Any]
+    library: str,
+    train: Train,
+    *,
+    tabm: Space,
+    tabm_fixes: dict[str, Any],
+    kohli: Space,
+    kohli_starts: dict[str, Any],
 ) -> Model:
     """The searched settings are the ones that can be set."""
 
     def fit(job: Job) -> Fitted:
-        is_native = choice(job, "categories", "native", "one-hot") == "native"
+        is_native = job.settings["categories"] == "native"
         return fit_library(job, train, None if is_native else one_hot(impute=False))
 
     stopping = {"n_estimators": 1000, "patience": 20}
     return Model(
         fit=fit,
         libraries=(library,),
+        constraints=ROUNDS | {"categories": [StrOptions({"native", "one-hot"})]},
         defaults=stopping
         | {"categories": "native", "standardise": False}
         | dict.fromkeys([*kohli, *tabm]),
         spaces={"tabm": tabm, "kohli": kohli},
         protocols={
-            "tabm": {"n_estimators": 4000, "patience": 200, "standardise": True}
-            | protocols["tabm_fixes"],
-            "kohli": stopping | protocols["kohli_starts"],
+            "tabm": {"n_estimators": 4000, "patience": 200, "standardise": True} | tabm_fixes,
+            "kohli": stopping | kohli_starts,
         },
     )
 

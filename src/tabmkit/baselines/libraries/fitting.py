@@ -14,6 +14,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from threadpoolctl import threadpool_limits
 
 from tabmkit.baselines.model import Fitted, Job
+from tabmkit.estimators.constraints import SETTINGS
 from tabmkit.estimators.encoding import target_scaling
 from tabmkit.estimators.problem import Sample
 from tabmkit.tables import Schema, TypedTable
@@ -21,6 +22,8 @@ from tabmkit.tables import Schema, TypedTable
 # Trees work in float32, and refuse what overflows it.
 LARGEST = 1e30
 MOST_ONE_HOT_COLUMNS = 1000  # for each feature; the rarest levels share the last one
+# What the ensembles' own settings may be.
+ROUNDS = {"n_estimators": SETTINGS["max_epochs"], "patience": SETTINGS["patience"]}
 
 
 class Rows(NamedTuple):
@@ -178,8 +181,10 @@ def without(job: Job, *names: str) -> dict[str, Any]:
     return {name: value for name, value in job.settings.items() if name not in left_out}
 
 
-def choice(job: Job, name: str, *allowed: str) -> str:
-    if job.settings[name] not in allowed:
-        known = ", ".join(map(repr, allowed))
-        raise ValueError(f"{name} is {job.settings[name]!r}. Use one of: {known}.")
-    return job.settings[name]
+def own_metric(job: Job, names: dict[str, str]) -> str | None:
+    """The job's metric by the `names` of a library that computes it itself; None for the loss."""
+    if job.metric is None or job.metric.name in ("log_loss", "rmse", "mse", "r2"):
+        return None
+    if job.metric.name not in names:
+        raise ValueError(f"This model cannot stop on {job.metric.name} here. Leave metric unset.")
+    return names[job.metric.name]

@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import packages_distributions
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy.special import expit, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import has_fit_parameter
 
-from tabmkit.baselines.libraries.fitting import Data, choice, fit_library, one_hot, ordinal, without
+from tabmkit.baselines.libraries.fitting import Data, fit_library, one_hot, ordinal, without
 from tabmkit.baselines.model import COMMON, Fitted, Job, Model
 from tabmkit.tables import holdout_split
 
@@ -35,6 +37,10 @@ def imported(path: str, task: str | None) -> Model:
     return Model(
         fit=partial(_fit, kind, own),
         validates=False,
+        constraints={
+            "max_rows": [Interval(Integral, 2, None, closed="left"), None],
+            "categories": [StrOptions({"one-hot", "ordinal", "native"})],
+        },
         defaults=OURS | {setting: own[name] for name, setting in names.items()},
         libraries=tuple(_distributions().get(package, ())),
     )
@@ -73,15 +79,13 @@ def _fit(kind: type, own: dict[str, Any], job: Job) -> Fitted:
         "one-hot": one_hot(impute=True, standardise=job.settings["standardise"]),
         "ordinal": ordinal(),
         "native": None,
-    }[choice(job, "categories", "one-hot", "ordinal", "native")]
+    }[job.settings["categories"]]
     return fit_library(_subsampled(job), partial(_train, kind, own), encoder)
 
 
 def _subsampled(job: Job) -> Job:
     """At most `max_rows` rows, stratified by class. Each seed draws others."""
     n_rows, most = len(job.train), job.settings["max_rows"]
-    if most is not None and not (isinstance(most, int) and most > 1):
-        raise ValueError(f"max_rows must be a whole number above 1, not {most!r}.")
     if most is None or n_rows <= most:
         return job
     classes = job.train.truth if job.n_classes else None

@@ -7,12 +7,30 @@ from typing import Any
 
 import numpy as np
 from sklearn import ensemble, linear_model, neural_network
+from sklearn.utils._param_validation import StrOptions
 
-from tabmkit.baselines.libraries.fitting import Data, Train, choice, fit_library, one_hot, without
+from tabmkit.baselines.libraries.fitting import (
+    ROUNDS,
+    Data,
+    Train,
+    fit_library,
+    one_hot,
+    own_metric,
+    without,
+)
 from tabmkit.baselines.model import Fitted, Job, Model
+from tabmkit.estimators.constraints import SETTINGS
 from tabmkit.estimators.spaces import Choice, Integer, LogNormal, NormalInteger, Real
 
 MOST_NATIVE_LEVELS = 255  # histogram boosting's limit
+# Given a function instead, it would predict with all its trees again after each new one.
+SCORERS = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced_accuracy",
+    "roc_auc": "roc_auc_ovo",
+    "mae": "neg_mean_absolute_error",
+}
+BINARY_SCORERS = {"brier": "neg_brier_score"}
 
 
 def _on_one_hot(train: Train) -> Any:
@@ -47,7 +65,7 @@ def _can_hold_out(data: Data, fraction: float) -> bool:
 
 
 def _linear(job: Job, data: Data) -> Any:
-    strength = job.settings["C"] if choice(job, "penalty", "l2", "none") == "l2" else math.inf
+    strength = job.settings["C"] if job.settings["penalty"] == "l2" else math.inf
     settings = without(job, "C", "penalty") | {"random_state": job.seed}
     if data.n_classes:
         model = linear_model.LogisticRegression(C=strength, **settings)
@@ -78,18 +96,14 @@ def _mlp(job: Job, data: Data) -> Any:
 
 
 def _hist_gradient_boosting(job: Job, data: Data) -> Any:
-    def score(model: Any, X: np.ndarray, y: np.ndarray, sample_weight: Any = None) -> float:
-        assert data.error is not None
-        outputs = model.predict_proba(X) if data.n_classes else model.predict(X)
-        return -data.error(y, outputs, sample_weight)
-
     kinds = ensemble.HistGradientBoostingRegressor, ensemble.HistGradientBoostingClassifier
     model = kinds[bool(data.n_classes)](
         **without(job, "n_estimators", "patience"),
         early_stopping=bool(job.settings["patience"]) and _can_hold_out(data, 0.2),
         validation_fraction=0.2,
         n_iter_no_change=job.settings["patience"] or 1,
-        scoring=score if data.error else "loss",
+        scoring=own_metric(job, SCORERS | (BINARY_SCORERS if data.n_classes == 2 else {}))
+        or "loss",
         random_state=job.seed,
         warm_start=True,
     )
@@ -97,12 +111,12 @@ def _hist_gradient_boosting(job: Job, data: Data) -> Any:
         predict = _fitted(model.set_params(max_iter=size), data)
         if model.n_iter_ < size:
             break
-    model.scoring = model._scorer = None  # a local function cannot be pickled
     return predict, {"n_rounds": model.n_iter_}
 
 
 LINEAR = Model(
     fit=_on_one_hot(_linear),
+    constraints={"penalty": [StrOptions({"l2", "none"})], "C": SETTINGS["learning_rate"]},
     validates=False,
     libraries=("scikit-learn",),
     defaults={
@@ -124,6 +138,7 @@ LINEAR = Model(
 
 RANDOM_FOREST = Model(
     fit=_on_one_hot(_random_forest),
+    constraints=ROUNDS,
     validates=False,
     libraries=("scikit-learn",),
     for_classes_only=("criterion",),
@@ -152,6 +167,7 @@ RANDOM_FOREST = Model(
 
 MLP = Model(
     fit=_on_one_hot(_mlp),
+    constraints={name: SETTINGS[name] for name in ("n_blocks", "d_block")},
     validates=False,
     libraries=("scikit-learn",),
     defaults={
@@ -179,6 +195,7 @@ MLP = Model(
 
 HIST_GRADIENT_BOOSTING = Model(
     fit=lambda job: fit_library(job, _hist_gradient_boosting, max_levels=MOST_NATIVE_LEVELS),
+    constraints=ROUNDS,
     validates=False,
     libraries=("scikit-learn",),
     defaults={

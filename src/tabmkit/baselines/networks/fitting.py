@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils._param_validation import Interval, validate_parameter_constraints
+from sklearn.utils._param_validation import Interval
 from torch import nn
 
 from tabmkit.baselines.model import Fitted, Job, Model, Settings
@@ -58,9 +58,9 @@ def network(
     the encoder, and `may_be_zero` names the counts that may.
     """
     defaults = {**TRAINING, **defaults}
-    allowed = {name: _allowed(name, value, may_be_zero) for name, value in defaults.items()}
     return Model(
-        fit=partial(_fit, architecture, allowed, encoding or {}),
+        fit=partial(_fit, architecture, encoding or {}),
+        constraints={name: _allowed(name, value, may_be_zero) for name, value in defaults.items()},
         defaults=defaults,
         spaces=spaces or {},
         protocols={
@@ -76,7 +76,7 @@ def _allowed(name: str, default: Any, may_be_zero: tuple[str, ...]) -> list[Any]
     if name.endswith("dropout"):
         return SETTINGS["dropout"]
     if isinstance(default, bool | str):
-        return [type(default)]
+        return ["boolean" if isinstance(default, bool) else str]
     kind = Integral if isinstance(default, int) else Real
     may_be_off = default == 0 or name in may_be_zero
     return [Interval(kind, 0, None, closed="left" if may_be_off else "neither")]
@@ -113,13 +113,7 @@ def _predict(
     return outputs.numpy() * scale + offset
 
 
-def _fit(
-    architecture: Callable[..., nn.Module],
-    allowed: dict[str, list[Any]],
-    encoding: Settings,
-    job: Job,
-) -> Fitted:
-    validate_parameter_constraints(allowed, job.settings, "this model")
+def _fit(architecture: Callable[..., nn.Module], encoding: Settings, job: Job) -> Fitted:
     own = {name: v for name, v in job.settings.items() if name not in (*TRAINING, *EMBEDDING)}
     shared = {name: v for name, v in job.settings.items() if name not in own}
     loss, usual_metric = ("log_loss", "log_loss") if job.n_classes else ("mse", "rmse")
@@ -152,7 +146,11 @@ def _fit(
         outcome = Trainer(step, validate, deadline=job.deadline).run()
     trained = TrainedNetwork(encoder, _released(module), scaling, device, job.n_jobs)
     history = [
-        {"epoch": e.number, "train_loss": e.train_loss, "validation_score": metric.as_error(e.error)}
+        {
+            "epoch": e.number,
+            "train_loss": e.train_loss,
+            "validation_score": metric.as_error(e.error),
+        }
         for e in outcome.epochs
     ]
     return Fitted(trained, _report(outcome, module) | {"metric": metric.name}, history)

@@ -20,8 +20,8 @@ class BatchNorm(nn.BatchNorm1d):
         if len(x) > 1:
             return super().forward(x)
         # An epoch's last batch may be a single row, which has no statistics of its own.
-        statistics = (s.clone() for s in (self.running_mean, self.running_var) if s is not None)
-        return functional.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
+        mean, var = (s.clone() for s in (self.running_mean, self.running_var) if s is not None)
+        return functional.batch_norm(x, mean, var, self.weight, self.bias, eps=self.eps)
 
 
 class Gated(nn.Module):

@@ -80,8 +80,8 @@ class ModernNCA(Retriever):
         if self.n_classes:
             labels = nn.functional.one_hot(labels, self.n_classes).to(distances.dtype)
         nearest = distances.detach().amin(1, keepdim=True)
-        # The floor keeps remote rows from weights so small that processors handle them slowly.
-        weights = (nearest - distances).clamp(min=-50).exp()
+        # Remote rows get exactly zero, not weights so small that processors handle them slowly.
+        weights = nn.functional.threshold(nearest - distances, -50, -math.inf).exp()
         total = weights.sum(1, keepdim=True)
         return weights @ labels / total, (total.log() - nearest)[:, 0]
 
