@@ -1,56 +1,73 @@
-"""Test error and fit time of the presets beside CatBoost, LightGBM and the official TabM."""
+"""Test error and fit time of the presets beside their peers: a study, and its summary tables.
+
+The folder keeps every model run so far, and `tabmkit study report` reads it too.
+"""
 
 import argparse
-import multiprocessing
-import os
-import warnings
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
-from benchmarks import contenders
-from benchmarks.datasets import dataset_names, held_back_names, load_dataset
+from benchmarks.datasets import dataset_names, held_back_names
 from benchmarks.machine import describe
-from benchmarks.records import recorded
 from benchmarks.tables import markdown
+from tabmkit.study import run_study
 
-MODELS = ["catboost", "lightgbm", "fast", "default", "best", "paper", "official"]
+FAST, DEFAULT, BEST, PAPER = (f"tabmkit-{name}" for name in ("fast", "default", "best", "paper"))
+# Default settings, but with rounds enough for the validation rows to decide.
+UNTIL_STALLED = {"settings": {"n_estimators": 10_000, "patience": 50}}
+MODELS = {
+    # As the library does it: all 1,000 rounds, and then the best is kept.
+    "catboost": {"settings": {"n_estimators": 1000, "patience": 0}},
+    "lightgbm": UNTIL_STALLED,
+    "xgboost": UNTIL_STALLED,
+    "linear": {},
+    "random-forest": {},
+    "hist-gradient-boosting": {},
+    "mlp": {},
+    FAST: {},
+    DEFAULT: {},
+    BEST: {},
+    PAPER: {},
+    "official": {"name": "benchmarks.official.Estimator", "raw": True},
+}
 # The paper's network takes minutes on even these.
 SLOW_SUBSET = ["blood_transfusion", "credit_g", "churn"]
 COMPARISONS = [
-    ("fast", "lightgbm"),
-    ("fast", "catboost"),
-    ("default", "catboost"),
-    ("default", "paper"),
-    ("default", "official"),
-    ("best", "catboost"),
-    ("best", "default"),
+    (FAST, "lightgbm"),
+    (FAST, "catboost"),
+    (DEFAULT, "catboost"),
+    (DEFAULT, PAPER),
+    (DEFAULT, "official"),
+    (BEST, "catboost"),
+    (BEST, DEFAULT),
 ]
 
 
-def run(arguments: argparse.Namespace, name: str, model: str, seed: int) -> dict:
-    warnings.simplefilter("ignore")
-    time_limit = arguments.time_limit if model == "best" else None
-    fit = getattr(contenders, f"fit_{model}", None)
-    fit = fit or partial(contenders.fit_tabmkit, preset=model, time_limit=time_limit)
-
-    def measure() -> dict:
-        dataset = load_dataset(arguments.data, name).capped(arguments.max_rows)
-        return contenders.measure(fit, dataset.task, dataset.split(seed), seed, arguments.threads)
-
-    key = {"dataset": name, "model": model, "split": seed, "time_limit": time_limit}
-    key |= {"max_rows": arguments.max_rows, "threads": arguments.threads}
-    return recorded(arguments.records, key, measure)
+def study(arguments: argparse.Namespace) -> dict:
+    models = {label: {"name": label, "label": label} | MODELS[label] for label in MODELS}
+    models[BEST]["settings"] = {"time_limit": arguments.time_limit}
+    for label in (BEST, PAPER, "official"):
+        models[label]["folds"] = arguments.slow_splits
+    for label in (PAPER, "official"):
+        models[label]["only"] = [
+            name for name in dataset_names(arguments.data) if name in SLOW_SUBSET
+        ]
+    return {
+        "protocol": "defaults",
+        "folds": arguments.splits,
+        "threads": arguments.threads,
+        "datasets": [{"index": arguments.data / "index.csv"}],
+        "models": [models[label] for label in arguments.models],
+    } | ({"max_rows": arguments.max_rows} if arguments.max_rows else {})
 
 
 def against(results: pd.DataFrame, model: str, peer: str) -> pd.DataFrame:
     """By dataset, over the splits that both ran: the percent of error removed, the time ratio."""
     own, other = (results[results.model == name] for name in (model, peer))
-    means = own.merge(other, on=["dataset", "split"]).groupby("dataset").mean(numeric_only=True)
-    gain = 100 * (1 - means.error_x / means.error_y)
-    return pd.DataFrame({"gain": gain, "time": means.seconds_x / means.seconds_y})
+    means = own.merge(other, on=["dataset", "fold"]).groupby("dataset").mean(numeric_only=True)
+    gain = 100 * (1 - means.score_x / means.score_y)
+    return pd.DataFrame({"gain": gain, "time": means.fit_seconds_x / means.fit_seconds_y})
 
 
 def summary_table(results: pd.DataFrame, held_back: list[str]) -> str:
@@ -68,15 +85,18 @@ def summary_table(results: pd.DataFrame, held_back: list[str]) -> str:
 
 
 def dataset_table(results: pd.DataFrame, held_back: list[str]) -> str:
-    models = [model for model in MODELS[1:5] if model in set(results.model)]
+    def cell(both: pd.DataFrame, name: str) -> str:
+        return f"{both.gain[name]:+.1f}% ({both.time[name]:.2g}x)" if name in both.index else ""
+
+    models = [model for model in ("lightgbm", FAST, DEFAULT, BEST) if model in set(results.model)]
     compared = [against(results, model, "catboost") for model in models]
-    base = results[results.model == "catboost"].groupby("dataset")[["error", "seconds"]].mean()
+    base = results[results.model == "catboost"].groupby("dataset")[["score", "fit_seconds"]].mean()
     rows = [
         [
             name + (" *" if name in held_back else ""),
             f"{error:,.0f}" if error >= 1000 else f"{error:.4g}",
             f"{seconds:.1f}",
-            *(f"{both.gain[name]:+.1f}% ({both.time[name]:.2g}x)" for both in compared),
+            *(cell(both, name) for both in compared),
         ]
         for name, error, seconds in base.itertuples()
     ]
@@ -86,27 +106,21 @@ def dataset_table(results: pd.DataFrame, held_back: list[str]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--max-rows", type=int, help="a random sample of larger datasets")
     parser.add_argument("--splits", type=int, default=2)
     parser.add_argument("--slow-splits", type=int, default=1, help="for best, paper and official")
     parser.add_argument("--time-limit", type=float, default=60, help="seconds for best")
     parser.add_argument("--threads", type=int, default=1, help="per fit; fits run side by side")
-    parser.add_argument("--records", type=Path, help="keep finished runs here, to continue later")
+    parser.add_argument("-o", "--output", type=Path, required=True, help="the study's folder")
     arguments = parser.parse_args()
 
-    runs = [
-        (name, model, seed)
-        for model in arguments.models
-        for name in (SLOW_SUBSET if model in MODELS[5:] else dataset_names(arguments.data))
-        for seed in range(arguments.slow_splits if model in MODELS[4:] else arguments.splits)
-    ]
-    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(arguments.threads)
-    workers = max(1, os.cpu_count() // arguments.threads)
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        results = pd.DataFrame(pool.map(partial(run, arguments), *zip(*runs, strict=True)))
-    held_back = held_back_names(arguments.data)
-    tables = summary_table(results, held_back), dataset_table(results, held_back)
+    results = run_study(study(arguments), arguments.output)
+    is_ok, held_back = results.status == "ok", held_back_names(arguments.data)
+    tables = [table(results[is_ok], held_back) for table in (summary_table, dataset_table)]
+    if not is_ok.all():
+        failed = results.loc[~is_ok, ["model", "dataset", "fold", "status"]].to_numpy()
+        tables.append(markdown(["Failed, and left out above", "Dataset", "Split", "How"], failed))
     print(describe("catboost", "lightgbm", "tabm"), *tables, sep="\n\n")
 
 

@@ -59,6 +59,10 @@ class Executor(ABC):
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stops whatever still runs. A connection to Ray lasts until the `with` block ends."""
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._stop_calls()
         self._threads.shutdown()

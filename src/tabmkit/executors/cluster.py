@@ -41,8 +41,8 @@ class RayExecutor(Executor):
                     f"{n_gpus:g} GPU(s). Add such a node, or ask for less."
                 )
             self._connection = connection.pop_all()
-        options = {"num_cpus": n_threads, "num_gpus": n_gpus, "max_retries": RETRIES}
-        self._task = ray.remote(**options)(_call_on_node)
+        as_task = ray.remote(num_cpus=n_threads, num_gpus=n_gpus, max_retries=RETRIES)
+        self._task: Any = as_task(_call_on_node)
         self._is_closed = threading.Event()
         super().__init__(min(capacity, n_workers or capacity))
 

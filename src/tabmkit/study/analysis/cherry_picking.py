@@ -1,7 +1,14 @@
 """The largest subset of the datasets on which each model has strictly the best mean rank.
 
-It is an integer programme: choose as many datasets as possible, so that the model's total rank
-is below every other's.
+It is an integer programme: keep as many datasets as possible, so that the model's total rank is
+below every other's. Handed over whole, near-equal models keep a solver busy for many seconds
+each, so it is solved in three steps:
+
+1. Allowing fractions of datasets gives a bound on the size, and a price for each dataset: how
+   much of that bound is lost by deciding it the other way.
+2. Swapping the cheap datasets in and out finds a subset at the bound, or just below it.
+3. The solver settles each size in between. Datasets priced above the gap between that size and
+   the bound cannot change sides, which leaves it a small problem.
 """
 
 import math
@@ -9,10 +16,11 @@ import time
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import Bounds, LinearConstraint, milp
+from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 
 _INFEASIBLE = 2
-_TOLERANCE = 1e-4
+_TOLERANCE = 1e-5
+_N_SWAPS, _N_SWAPPABLE = 150, 50
 
 
 def largest_winning_subsets(ranks: pd.DataFrame, seconds: float) -> pd.DataFrame:
@@ -21,14 +29,15 @@ def largest_winning_subsets(ranks: pd.DataFrame, seconds: float) -> pd.DataFrame
     deadline = time.monotonic() + seconds
     doubled = (2 * ranks).to_numpy(int)
     searches = [_Search(doubled, model) for model in range(ranks.shape[1])]
-    # Each gets an equal share first. The hard ones then share what the easy ones left.
-    for _ in range(2):
+    # The hard proofs come round again, and share the time that the easy ones left.
+    for step in (_Search.find, _Search.prove, _Search.prove):
         unsolved = [search for search in searches if not search.is_solved]
         for position, search in enumerate(unsolved):
-            search.improve((deadline - time.monotonic()) / (len(unsolved) - position))
+            if (now := time.monotonic()) < deadline:
+                step(search, now + (deadline - now) / (len(unsolved) - position))
     return pd.DataFrame(
         {
-            "at_least": [int(search.chosen.sum()) for search in searches],
+            "at_least": [search.at_least for search in searches],
             "at_most": [search.at_most for search in searches],
             "datasets": [list(ranks.index[search.chosen]) for search in searches],
         },
@@ -42,47 +51,74 @@ class _Search:
         leads = np.delete(ranks - ranks[:, [model]], model, axis=1).T
         self.leads = leads // np.maximum(np.gcd.reduce(leads, axis=1, keepdims=True), 1)
         self.chosen = (self.leads > 0).all(0)
-        self._keep(np.ones(len(ranks), bool))
+        self._accept(np.ones(len(ranks), bool))
         self.at_most = len(ranks) - (not self.chosen.all())
-        self.seconds_tried = 0.0
+        self.fractions, self.prices = np.ones(len(ranks)), np.zeros(len(ranks))
+
+    @property
+    def at_least(self) -> int:
+        return int(self.chosen.sum())
 
     @property
     def is_solved(self) -> bool:
-        return self.chosen.sum() == self.at_most
+        return self.at_least == self.at_most
 
-    def improve(self, seconds: float) -> None:
-        # The solver starts afresh, so only a longer try can get further.
-        if seconds <= self.seconds_tried:
-            return
-        self.seconds_tried = seconds
-        ones, size = np.ones(len(self.chosen)), int(self.chosen.sum())
-        result = milp(
-            -ones,
-            integrality=ones,
-            bounds=Bounds(0, 1),
-            constraints=[LinearConstraint(self.leads, 1), LinearConstraint(ones, size + 1)],
-            options={"time_limit": seconds, "presolve": False, "mip_rel_gap": 0},
-        )
-        if result.status == _INFEASIBLE:
-            self.at_most = size
-        elif result.x is not None:
-            self._keep(result.x > 0.5)
-            self._bound(result.mip_dual_bound)
-        else:
-            self._bound_by_fractions()
+    def find(self, deadline: float) -> None:
+        n_opponents, n = self.leads.shape
+        relaxed = linprog(-np.ones(n), -self.leads, -np.ones(n_opponents), bounds=(0, 1))
+        if relaxed.status == _INFEASIBLE:
+            self.at_most = 0
+        elif relaxed.success:
+            self.fractions = relaxed.x
+            self.prices = relaxed.lower.marginals + relaxed.upper.marginals
+            self.at_most = min(self.at_most, math.floor(relaxed.x.sum() + _TOLERANCE))
+        for size in range(self.at_most, self.at_least, -1):
+            if self._swap_to(size) or time.monotonic() > deadline:
+                return
 
-    def _bound_by_fractions(self) -> None:
-        """SciPy reports the solver's bound only together with a solution."""
+    def prove(self, deadline: float) -> None:
         ones = np.ones(len(self.chosen))
-        relaxed = milp(-ones, bounds=Bounds(0, 1), constraints=LinearConstraint(self.leads, 1))
-        if relaxed.success:
-            self._bound(relaxed.fun)
+        while not self.is_solved and (seconds := deadline - time.monotonic()) > 0:
+            size = self.at_most
+            is_fixed = np.abs(self.prices) > self.fractions.sum() - size + _TOLERANCE
+            result = milp(
+                self.prices,
+                integrality=ones,
+                bounds=Bounds(is_fixed & (self.prices < 0), ~(is_fixed & (self.prices > 0))),
+                constraints=[LinearConstraint(self.leads, 1), LinearConstraint(ones, size, size)],
+                # Any subset of this size will do; the prices only steer the search.
+                options={"time_limit": seconds, "presolve": False, "mip_rel_gap": 1e9},
+            )
+            if result.status == _INFEASIBLE:
+                self.at_most -= 1
+            elif result.x is None or not self._accept(result.x > 0.5):
+                return
 
-    def _bound(self, objective: float) -> None:
-        if math.isfinite(objective):
-            self.at_most = min(self.at_most, math.floor(_TOLERANCE - objective))
+    def _swap_to(self, size: int) -> bool:
+        """A tabu search, in which each swap leaves the least shortfall against the opponents."""
+        chosen = np.zeros(len(self.chosen), bool)
+        chosen[np.lexsort((self.prices, -self.fractions))[:size]] = True
+        swappable = np.abs(self.prices).argsort(kind="stable")[:_N_SWAPPABLE]
+        scale = np.abs(self.leads).mean(1) + 1
+        leads, resting_until = self.leads.T / scale, np.zeros(len(chosen), int)
+        for turn in range(_N_SWAPS):
+            if self._accept(chosen):
+                return True
+            free = swappable[resting_until[swappable] <= turn]
+            inside, outside = free[chosen[free]], free[~chosen[free]]
+            if len(inside) and len(outside):
+                surplus = chosen @ leads - 1 / scale
+                shortfall = ((leads[inside] - surplus)[:, None] - leads[outside]).clip(0).sum(2)
+                leaving, entering = divmod(shortfall.argmin(), len(outside))
+                pair = [inside[leaving], outside[entering]]
+                chosen[pair] = False, True
+                # Rests of changing length keep it from going round in circles.
+                resting_until[pair] = turn + 2 + turn % 3, turn + 2 + turn % 4
+        return False
 
-    def _keep(self, chosen: np.ndarray) -> None:
+    def _accept(self, chosen: np.ndarray) -> bool:
         """Checked in whole numbers, since the solver works within a tolerance."""
-        if (self.leads @ chosen > 0).all():
+        wins = bool((self.leads @ chosen > 0).all())
+        if wins:
             self.chosen = chosen
+        return wins

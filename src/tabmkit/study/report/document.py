@@ -3,13 +3,14 @@
 import base64
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from tabmkit.atomic import atomic_path
 from tabmkit.pages.templates import load_template
 from tabmkit.study.columns import Table
 from tabmkit.study.report import how_far, inventory, who_is_best
@@ -17,12 +18,11 @@ from tabmkit.study.report.conclusion import conclude, is_lead_clear
 from tabmkit.study.report.exports import visible
 from tabmkit.study.report.findings import Findings
 from tabmkit.study.report.scoreboard import make_scoreboard
-from tabmkit.study.report.section import Section
+from tabmkit.study.report.section import Builder, Section
 from tabmkit.study.report.sources import EXAMPLE, EXAMPLE_MODELS, load_study
-from tabmkit.tables.atomic import atomic_path
 from tabmkit.tables.names import listing, shown
 
-_CHAPTERS = {
+_CHAPTERS: dict[str, Mapping[str, Builder]] = {
     "Who is best": who_is_best.SECTIONS,
     "How far to believe it": how_far.SECTIONS,
     "What went in": inventory.SECTIONS,
@@ -85,7 +85,7 @@ class Report:
 
     def write_files(self, folder: str | PathLike[str]) -> None:
         """Each figure as SVG, and each table as CSV and LaTeX."""
-        texts = {}
+        texts: dict[str, str] = {}
         for section in self._sections():
             texts |= {f"{picture.name}.svg": picture.svg for picture in section.pictures}
             texts |= {f"{table.name}.csv": table.csv() for table in section.tables}

@@ -1,0 +1,134 @@
+"""A dataset in memory, and its splits into training, validation and test rows."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import (
+    GroupKFold,
+    GroupShuffleSplit,
+    KFold,
+    StratifiedKFold,
+    train_test_split,
+)
+
+HELD_OUT_SHARE = 0.2
+# Each further split by time keeps this share of the rows, the earliest, so its test period differs.
+EARLIER_SHARE = 0.85
+TRAIN, TEST = 1, 2
+
+
+class Rows(NamedTuple):
+    X: pd.DataFrame
+    y: np.ndarray
+
+
+class Split(NamedTuple):
+    train: Rows
+    validation: Rows
+    test: Rows
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    task: str  # "classification" or "regression"
+    X: pd.DataFrame
+    y: np.ndarray  # class indices, or float64
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+    official: np.ndarray | None = None  # (rows, folds): TRAIN, TEST, or 0 for neither
+    stratify: bool = True
+
+    @property
+    def split_type(self) -> str:
+        given = {"official": self.official, "time": self.times, "group": self.groups}
+        otherwise = "stratified" if self._is_stratified else "random"
+        return next((name for name, values in given.items() if values is not None), otherwise)
+
+    @property
+    def n_classes(self) -> int:
+        """0 in regression."""
+        return int(self.y.max()) + 1 if self.task == "classification" else 0
+
+    @property
+    def _is_stratified(self) -> bool:
+        return self.stratify and self.task == "classification"
+
+    def checksum(self) -> str:
+        """Of all that a run depends on, whatever file it came from."""
+        columns = [
+            (str(name), pd.api.types.is_numeric_dtype(t)) for name, t in self.X.dtypes.items()
+        ]
+        digest = hashlib.sha256(repr((self.task, self.split_type, columns)).encode())
+        digest.update(pd.util.hash_pandas_object(self.X, categorize=False).to_numpy().tobytes())
+        for values in (self.y, self.groups, self.times, self.official):
+            digest.update(b"" if values is None else values.tobytes())
+        return digest.hexdigest()
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        def taken(values: np.ndarray | None) -> np.ndarray | None:
+            return None if values is None else values[rows]
+
+        X, y = self.rows(rows)
+        groups, times, official = map(taken, (self.groups, self.times, self.official))
+        return replace(self, X=X, y=y, groups=groups, times=times, official=official)
+
+    def capped(self, max_rows: int | None) -> "Dataset":
+        if max_rows is None or len(self.y) <= max_rows:
+            return self
+        return self.take(np.sort(np.random.default_rng(0).permutation(len(self.y))[:max_rows]))
+
+    def rows(self, rows: np.ndarray) -> Rows:
+        return Rows(self.X.iloc[rows].reset_index(drop=True), self.y[rows])
+
+    def split(self, seed: int, out_of: int | None = None) -> Split:
+        return Split(*map(self.rows, self.split_indices(seed, out_of)))
+
+    def split_indices(
+        self, seed: int, out_of: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """64/16/20, drawn afresh for each seed. With `out_of`, the test rows are that fold's."""
+        rest, test = self._test_split(seed, out_of)
+        train, validation = self.hold_out(rest, seed)
+        if not (len(train) and len(validation) and len(test)):
+            raise ValueError("Too few rows, or too few different times, are left.")
+        return train, validation, test
+
+    def hold_out(
+        self, rows: np.ndarray, seed: int, share: float = HELD_OUT_SHARE
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """By time, `rows` must be in the order of time."""
+        if self.times is not None and len(rows):
+            earlier = self.times[rows] < self.times[rows[int((1 - share) * len(rows))]]
+            return rows[earlier], rows[~earlier]
+        if self.groups is not None:
+            splitter = GroupShuffleSplit(1, test_size=share, random_state=seed)
+            kept, held = next(splitter.split(rows, groups=self.groups[rows]))
+            return rows[kept], rows[held]
+        if not self._is_stratified:
+            return train_test_split(rows, test_size=share, random_state=seed)
+        is_lone = np.bincount(self.y[rows])[self.y[rows]] == 1
+        others = rows[~is_lone]
+        kept, held = train_test_split(
+            others, test_size=share, random_state=seed, stratify=self.y[others]
+        )
+        return np.concatenate([kept, rows[is_lone]]), held
+
+    def _test_split(self, fold: int, out_of: int | None) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.arange(len(self.y))
+        if self.official is not None:
+            if fold >= self.official.shape[1]:
+                raise ValueError(f"Its task has only {self.official.shape[1]} fold(s).")
+            return rows[self.official[:, fold] == TRAIN], rows[self.official[:, fold] == TEST]
+        if self.times is not None:
+            rows = np.argsort(self.times, kind="stable")[: int(len(rows) * EARLIER_SHARE**fold)]
+            return self.hold_out(rows, fold, 1 / out_of if out_of else HELD_OUT_SHARE)
+        if out_of is None:
+            return self.hold_out(rows, fold)
+        kind = {"group": GroupKFold, "stratified": StratifiedKFold}.get(self.split_type, KFold)
+        return list(kind(out_of, shuffle=True, random_state=0).split(rows, self.y, self.groups))[
+            fold
+        ]

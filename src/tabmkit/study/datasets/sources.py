@@ -1,0 +1,140 @@
+"""Where a dataset comes from, and how its table becomes features, a target and a kind of split."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tabmkit.study.datasets.dataset import Dataset
+from tabmkit.tables import find_column, infer_target, infer_task, read_table
+from tabmkit.tables.frames import as_cells
+from tabmkit.tables.inference import date_reader
+from tabmkit.tables.spelling import Spelling
+
+BUNDLED = {
+    "breast_cancer": "classification",
+    "diabetes": "regression",
+    "digits": "classification",
+    "iris": "classification",
+    "wine": "classification",
+}
+TASKS = {
+    **dict.fromkeys(("classification", "binary", "multiclass"), "classification"),
+    "regression": "regression",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """A source's table, and what the source itself knows about it."""
+
+    frame: pd.DataFrame
+    target: str | None = None
+    task: str | None = None
+    official: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """Its fields are the study file's keys. One of the first three says where the table is."""
+
+    name: str
+    file: Path | None = None
+    sklearn: str | None = None
+    openml_id: int | None = None
+    openml_task: int | None = None
+    reading: dict[str, Any] = field(default_factory=dict)  # read_table's options
+    target: str | None = None
+    task: str | None = None
+    drop: Sequence[str] = ()
+    split: str | None = None  # "random" or "stratified", in place of the default
+    time_column: str | None = None
+    group_column: str | None = None
+    split_column: str | None = None  # an index's: times if it holds dates, else groups
+    max_rows: int | None = None
+    year: int | None = None
+    category: str | None = None
+    rows: int | None = None  # as an index or the catalogue states them
+    features: int | None = None
+
+    def load(self) -> Dataset:
+        try:
+            return self._interpret(self._table()).capped(self.max_rows)
+        except ValueError as error:
+            raise ValueError(f"Dataset {self.name!r}: {error}") from error
+
+    def _table(self) -> Table:
+        if self.file is not None:
+            return Table(read_table(self.file, **self.reading))
+        if self.sklearn is not None:
+            from sklearn import datasets
+
+            frame = getattr(datasets, f"load_{self.sklearn}")(as_frame=True).frame
+            return Table(frame, "target", BUNDLED[self.sklearn])
+        from tabmkit.study.datasets.openml import download
+
+        assert self.openml_id is not None
+        return Table(*download(self.openml_id, self.openml_task))
+
+    def _interpret(self, table: Table) -> Dataset:
+        frame = table.frame
+        if (named := self.target or table.target) is None:
+            raise ValueError('No target is known. Name its column, as in: target = "price".')
+        target = find_column(named, frame)
+        known_task = table.task if target == table.target else None
+        task = self.task or known_task or infer_task(frame[[target]])
+        y = infer_target(frame[[target]], task)[1].ravel()
+        if self.split == "stratified" and task == "regression":
+            raise ValueError('Only classes can be stratified. Use split = "random".')
+        unused = {target, *(find_column(name, frame) for name in self.drop)}
+        groups = times = None
+        if named := self.time_column or self.group_column or self.split_column:
+            column = find_column(named, frame)
+            if not self.group_column and (dates := _dates(frame[column])) is not None:
+                # Every model gets the typed date, so that none has to read it as a category.
+                frame = frame.assign(**{column: dates})
+                times = _times(frame[column])
+            elif self.time_column:
+                times = _times(frame[column])
+            else:
+                groups = _groups(frame[column])
+                unused.add(column)
+        X = frame.drop(columns=list(unused))
+        if X.empty:
+            raise ValueError("No feature is left. Drop fewer columns.")
+        official = None if named or self.split else table.official
+        return Dataset(self.name, task, X, y, groups, times, official, self.split != "random")
+
+
+def _dates(column: pd.Series) -> Any:
+    """The column as dates, or None if it holds something else."""
+    if column.dtype.kind == "M":
+        return column
+    if pd.api.types.is_numeric_dtype(column):
+        return None
+    cells = as_cells(str(column.name), column)
+    reader = date_reader(str(column.name), cells.distinct, Spelling())
+    return None if reader is None else reader.moments(cells).view("datetime64[us]")
+
+
+def _times(column: pd.Series) -> np.ndarray:
+    if column.dtype.kind not in "Miuf":
+        raise ValueError(
+            f"Column {column.name!r} cannot order the rows. Give it numbers, or dates written "
+            "like 2025-04-03."
+        )
+    if column.hasnans:
+        raise ValueError(
+            f"Column {column.name!r} has no time in data row {column.isna().argmax() + 1}. Fill "
+            "in or drop such rows to split by time."
+        )
+    return pd.factorize(column, sort=True)[0]
+
+
+def _groups(column: pd.Series) -> np.ndarray:
+    """A row without a group is a group of its own."""
+    groups = pd.factorize(column, sort=True)[0]
+    return np.where(groups < 0, groups.max() + np.cumsum(groups < 0), groups)

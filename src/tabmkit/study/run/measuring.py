@@ -1,0 +1,94 @@
+"""One fit and its scores. This runs in a worker."""
+
+import builtins
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tabmkit.metrics import METRICS
+from tabmkit.study.datasets.dataset import Rows
+
+T = TypeVar("T")
+
+
+def measure(
+    estimator: Any,
+    libraries: list[ModuleType],
+    metric: str,
+    n_classes: int,
+    train: Rows,
+    validation: Rows,
+    test: Rows | None,
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The measures and the predictions. A tuning trial has no `test`.
+
+    Modules travel by name, so `libraries` are imported as the call loads, before its limits start.
+    """
+    from tabmkit.baselines.spaces import count_parameters
+
+    # A split by time or group can leave a class out of training, and nothing can stop on that.
+    known = np.isin(validation.y, train.y) if n_classes else np.ones(len(validation.y), bool)
+    with warnings.catch_warnings(action="ignore"):
+        _, fit_seconds = timed(
+            lambda: estimator.fit(*train, X_val=validation.X[known], y_val=validation.y[known])
+        )
+        predictions = {"validation": _predict(estimator, validation, n_classes)}
+        measures = {
+            "val_score": score(metric, validation.y, predictions["validation"]),
+            "fit_seconds": fit_seconds,
+            "n_parameters": count_parameters(estimator),
+            "versions": versions(libraries),
+        }
+        if test is not None:
+            predictions["test"], seconds = timed(lambda: _predict(estimator, test, n_classes))
+            measures["score"] = score(metric, test.y, predictions["test"])
+            measures |= {"predict_seconds": seconds, "rows_per_second": len(test.y) / seconds}
+    return measures, predictions
+
+
+def score(metric: str, y: np.ndarray, prediction: np.ndarray) -> float:
+    return METRICS[metric](y[:, None] if METRICS[metric].task == "regression" else y, prediction)
+
+
+def versions(libraries: list[ModuleType]) -> dict[str, str]:
+    return {each.__name__: str(getattr(each, "__version__", "unknown")) for each in libraries}
+
+
+def timed(work: Callable[[], T]) -> tuple[T, float]:
+    """Less the time in imports, which libraries put off until a worker's first fit."""
+    plain_import, thread = builtins.__import__, threading.get_ident()
+    importing, is_inside = 0.0, False
+
+    def timed_import(*args: Any, **kwargs: Any) -> ModuleType:
+        nonlocal importing, is_inside
+        if is_inside or threading.get_ident() != thread:
+            return plain_import(*args, **kwargs)
+        is_inside, began = True, time.perf_counter()
+        try:
+            return plain_import(*args, **kwargs)
+        finally:
+            is_inside, importing = False, importing + time.perf_counter() - began
+
+    builtins.__import__ = timed_import
+    try:
+        started = time.perf_counter()
+        return work(), time.perf_counter() - started - importing
+    finally:
+        builtins.__import__ = plain_import
+
+
+def _predict(estimator: Any, rows: Rows, n_classes: int) -> np.ndarray:
+    """Probabilities (rows, classes), or values (rows, 1)."""
+    prediction = np.zeros((len(rows.y), max(n_classes, 1)))
+    if n_classes:
+        prediction[:, estimator.classes_] = estimator.predict_proba(rows.X)
+    else:
+        prediction[:, 0] = estimator.predict(rows.X)
+    if not np.isfinite(prediction).all():
+        raise ValueError("The model predicted NaN or infinity.")
+    return prediction

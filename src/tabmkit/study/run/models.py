@@ -1,0 +1,97 @@
+"""A model's entry in a study, and the estimators made from it."""
+
+from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
+from pkgutil import resolve_name
+from types import ModuleType
+from typing import Any, cast
+
+from sklearn.utils.validation import has_fit_parameter
+
+from tabmkit.study.run.protocols import Protocol
+
+# What the study sets for each run, and the study file's key for it.
+RESERVED = {"random_state": "seeds", "n_jobs": "threads", "name": "name", "task": "task"}
+EVERY_MODEL_USES = ("tabmkit", "numpy", "pandas", "sklearn")
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    label: str
+    protocol: Protocol
+    settings: dict[str, Any] = field(default_factory=dict)
+    only: frozenset[str] | None = None  # its datasets, if not all
+    raw: bool = False  # a class by its import path, given the table as it is
+    folds: int = 1
+    trials: int = 0
+    seeds: int = 1
+    time_limit: float | None = None
+    memory_limit_gb: float | None = None
+    threads: int = 1
+    gpus: float = 0
+
+    def runs_on(self, dataset: str) -> bool:
+        return self.only is None or dataset in self.only
+
+    @property
+    def n_trials(self) -> int:
+        """A model with nothing to search keeps its defaults."""
+        from tabmkit.baselines.spaces import has_space
+
+        return self.trials if has_space(self.name) else 0
+
+    def identity(self) -> dict[str, Any]:
+        """What all results under one label must share."""
+        from tabmkit.baselines.spaces import protocol_settings
+
+        return {
+            "name": self.name,
+            "raw": self.raw,
+            "settings": self.settings,
+            "protocol_settings": protocol_settings(self.name, self.protocol.name),
+            "trials": self.n_trials,
+            "threads": self.threads,
+            "gpus": self.gpus,
+        }
+
+    def estimator(self, task: str, seed: int, suggested: dict[str, Any]) -> Any:
+        """The user's settings win over the search's, and those over the protocol's."""
+        from tabmkit.baselines import make_baseline
+        from tabmkit.baselines.spaces import protocol_settings
+
+        settings: dict[str, Any] = {
+            "n_jobs": self.threads,
+            "device": "cuda" if self.gpus else "cpu",
+        }
+        if self.raw:
+            return self._raw_estimator(settings | {"task": task, "random_state": seed})
+        if self.protocol.stops_on_metric:
+            settings["metric"] = self.protocol.metric(task)
+        settings |= protocol_settings(self.name, self.protocol.name) | suggested | self.settings
+        return make_baseline(self.name, task, seed, **settings)
+
+    def _raw_estimator(self, offered: dict[str, Any]) -> Any:
+        kind = resolve_name(self.name) if "." in self.name else None
+        if not has_fit_parameter(kind, "X_val"):
+            raise ValueError("Only an import path whose fit takes X_val can be raw. Remove raw.")
+        estimator = cast(type, kind)()
+        taken = {name: offered[name] for name in offered.keys() & estimator.get_params()}
+        return estimator.set_params(**taken | self.settings)
+
+    def check(self, task: str) -> None:
+        try:
+            for setting in RESERVED.keys() & self.settings:
+                raise ValueError(f"The study sets {setting}. Use the key {RESERVED[setting]}.")
+            estimator = self.estimator(task, 0, {})
+            if hasattr(estimator, "_parameter_constraints"):
+                estimator._validate_params()
+        except ValueError as error:
+            raise ValueError(f"Model {self.label!r}: {error}") from error
+
+    def libraries(self) -> list[ModuleType]:
+        from tabmkit.baselines.spaces import libraries
+
+        own = [self.name.partition(".")[0]] if "." in self.name else libraries(self.name)
+        return [import_module(name) for name in (*EVERY_MODEL_USES, *own) if find_spec(name)]

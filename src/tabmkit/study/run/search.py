@@ -1,0 +1,70 @@
+"""The configurations of a search. Each depends only on its number and on the scores before it."""
+
+from collections.abc import Callable
+from typing import Any
+
+try:
+    import optuna
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("Tuning needs Optuna: pip install optuna", name="optuna") from error
+
+from tabmkit.baselines.spaces import suggest
+from tabmkit.metrics import METRICS
+from tabmkit.study.run.models import Model
+from tabmkit.study.run.store import Record
+
+# The paper's TPE starts with 20 random trials of its 100. A smaller budget keeps that share.
+MOST_RANDOM_STARTS = 20
+
+
+class Search:
+    def __init__(self, model: Model, task: str) -> None:
+        self._model, self._task = model, task
+        self._metric = METRICS[model.protocol.metric(task)]
+        self._is_tpe = model.protocol.search == "tpe"
+        share = min(max(2, model.n_trials // 5), MOST_RANDOM_STARTS)
+        self._n_random = min(share, model.n_trials) if self._is_tpe else model.n_trials
+        self._history = _new_study()
+
+    def next_trials(self, recorded: Callable[[int], Record | None]) -> dict[int, Record]:
+        """The trials that can run now, by their numbers. TPE goes on one at a time."""
+        missing = [number for number in range(self._model.n_trials) if not recorded(number)]
+        if random := [number for number in missing if number < self._n_random]:
+            return {number: self._draw_at_random(number) for number in random}
+        if not missing:
+            return {}
+        for number in range(len(self._history.get_trials(deepcopy=False)), missing[0]):
+            self._replay(recorded(number) or {})
+        study = _new_study(optuna.samplers.TPESampler(n_startup_trials=1, seed=missing[0]))
+        study.add_trials(self._history.get_trials(deepcopy=False))
+        return {missing[0]: self._draw(study.ask())}
+
+    def _draw_at_random(self, number: int) -> Record:
+        if number == 0 and not self._is_tpe:
+            return {"parameters": {}, "settings": {}}
+        return self._draw(_new_study(optuna.samplers.RandomSampler(seed=number)).ask())
+
+    def _draw(self, trial: optuna.Trial) -> Record:
+        model = self._model
+        settings = suggest(model.name, model.protocol.name, self._task, trial)
+        free = {name: value for name, value in settings.items() if name not in model.settings}
+        return {"parameters": trial.params, "settings": free}
+
+    def _replay(self, record: Record) -> None:
+        """Suggesting the recorded values again tells Optuna their distributions."""
+        self._history.enqueue_trial(record["parameters"])
+        trial = self._history.ask()
+        self._draw(trial)
+        if record["status"] == "ok":
+            self._history.tell(trial, self._metric.as_error(record["val_score"]))
+        else:
+            self._history.tell(trial, state=optuna.trial.TrialState.FAIL)
+
+
+def _new_study(sampler: Any = None) -> optuna.Study:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        return optuna.create_study(sampler=sampler or optuna.samplers.RandomSampler(seed=0))
+    finally:
+        optuna.logging.set_verbosity(verbosity)

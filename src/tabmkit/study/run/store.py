@@ -1,0 +1,170 @@
+"""A study's folder, whose format docs/study.md specifies."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from tabmkit.atomic import atomic_path
+
+FORMAT_VERSION = 1
+MANIFEST, LOCK, PREDICTIONS = "study.json", ".lock", "predictions"
+FILES = {"trials": "trials.jsonl", "runs": "runs.jsonl"}
+KEYS = {
+    "trials": ("dataset", "model", "fold", "config_id"),
+    "runs": ("dataset", "model", "fold", "seed", "ensemble_size"),
+}
+MEASURES = ["score", "val_score", "fit_seconds", "predict_seconds", "rows_per_second"]
+RESULT_COLUMNS = [
+    *KEYS["runs"],
+    *("metric", "direction", "config_id"),
+    *MEASURES,
+    *("n_parameters", "device", "status", "message"),
+]
+DATASET_NUMBERS = ["openml_id", "year", "rows", "features", "test_variance"]
+
+Record = dict[str, Any]
+
+
+def read_folder(path: str | os.PathLike[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The results of the final runs so far, and the datasets."""
+    store = Store(Path(path).expanduser())
+    results = pd.DataFrame(list(store.records["runs"].values()), columns=RESULT_COLUMNS)
+    results = results.astype(dict.fromkeys([*MEASURES, "n_parameters"], float))
+    datasets = pd.DataFrame(
+        [
+            {"dataset": name, **facts, "test_variance": np.mean(facts["test_variances"] or np.nan)}
+            for name, facts in store.manifest["datasets"].items()
+        ],
+        columns=["dataset", "task", "split_type", *DATASET_NUMBERS, "category"],
+    )
+    return (
+        results.sort_values(list(KEYS["runs"]), ignore_index=True),
+        datasets.astype(dict.fromkeys(DATASET_NUMBERS, float)),
+    )
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.manifest = _read_manifest(folder)
+        self.records = {
+            kind: {_key(kind, record): record for record in _read_lines(folder / name, KEYS[kind])}
+            for kind, name in FILES.items()
+        }
+
+    def get(self, kind: str, *key: Any) -> Record | None:
+        return self.records[kind].get(key)
+
+    def add(self, kind: str, record: Record) -> None:
+        with (self.folder / FILES[kind]).open("ab") as file:
+            file.write(_line(record))
+            file.flush()
+            os.fsync(file.fileno())
+        self.records[kind][_key(kind, record)] = record
+
+    def forget(self, is_dropped: Callable[[str, Record], bool]) -> None:
+        """In memory, until `save`."""
+        for kind, records in self.records.items():
+            self.records[kind] = {key: r for key, r in records.items() if not is_dropped(kind, r)}
+
+    def save(self) -> None:
+        """Write everything afresh, which also drops a line that a kill has cut short."""
+        for kind, name in FILES.items():
+            _write(self.folder / name, b"".join(map(_line, self.records[kind].values())))
+        _write(self.folder / MANIFEST, _line(self.manifest, indent=2))
+
+    def save_predictions(self, run: Record, predictions: dict[str, Any]) -> None:
+        path = self._predictions_path(run)
+        path.parent.mkdir(exist_ok=True)
+        with atomic_path(path) as temporary:
+            np.savez(temporary, **predictions)
+
+    def predictions(self, run: Record) -> dict[str, np.ndarray]:
+        with np.load(self._predictions_path(run)) as arrays:
+            return dict(arrays)
+
+    def _predictions_path(self, run: Record) -> Path:
+        # Names are users' text, which no file system would take as it is.
+        name = hashlib.sha256(json.dumps(_key("runs", run)).encode()).hexdigest()[:32]
+        return self.folder / PREDICTIONS / f"{name}.npz"
+
+
+@contextmanager
+def open_store(folder: Path) -> Iterator[Store]:
+    """For writing. The lock is the operating system's, so a killed process frees it."""
+    check_folder(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise ValueError(
+            f"A study is already running in {folder}. Wait for it, or use another folder."
+        ) from None
+    try:
+        if not (folder / MANIFEST).exists():
+            parts: Record = {part: {} for part in ("protocol", "datasets", "models", "versions")}
+            _write(folder / MANIFEST, _line({"format_version": FORMAT_VERSION} | parts))
+        yield Store(folder)
+    finally:
+        lock.release()
+
+
+def check_folder(folder: Path) -> None:
+    if not folder.exists() or (folder / MANIFEST).exists():
+        return
+    if not folder.is_dir() or any(not each.name.startswith(".") for each in folder.iterdir()):
+        raise ValueError(f"{folder} holds something other than a study. Name a new folder.")
+
+
+def _read_manifest(folder: Path) -> Record:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise ValueError(f"{folder} has no {MANIFEST}. Give the folder that a study was run in.")
+    try:
+        manifest = json.loads(path.read_bytes())
+        is_newer = manifest["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(f"{path} is damaged, or is not a study's. Use another folder.") from None
+    if is_newer:
+        raise ValueError(
+            f"{folder} has format version {manifest['format_version']}, and this tabmkit reads up "
+            f"to {FORMAT_VERSION}. Upgrade tabmkit."
+        )
+    return manifest
+
+
+def _read_lines(path: Path, key: tuple[str, ...]) -> Iterator[Record]:
+    lines = path.read_bytes().split(b"\n") if path.exists() else []
+    for number, line in enumerate(lines, 1):
+        try:
+            record = json.loads(line)
+        except ValueError:
+            record = None
+        if isinstance(record, dict) and record.keys() >= {*key, "status"}:
+            yield record
+        elif line.strip() and number < len(lines):  # The last may be half written.
+            raise ValueError(f"{path}, line {number}, is damaged. Delete it to repeat that run.")
+
+
+def _key(kind: str, record: Record) -> tuple[Any, ...]:
+    return tuple(record[name] for name in KEYS[kind])
+
+
+def _line(value: Record, indent: int | None = None) -> bytes:
+    return json.dumps(value, indent=indent).encode() + b"\n"
+
+
+def _write(path: Path, content: bytes) -> None:
+    with atomic_path(path) as temporary, temporary.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())

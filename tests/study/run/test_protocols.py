@@ -1,0 +1,112 @@
+import json
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tabmkit.study import run_study
+from tabmkit.study.run.measuring import timed
+from tabmkit.study.run.store import read_folder
+
+DOUBLE = {"name": "doubles.Double", "raw": True}
+
+
+def trials_in(folder):
+    lines = (folder / "trials.jsonl").read_text().splitlines()
+    return pd.DataFrame(map(json.loads, lines))
+
+
+def test_defaults_record_scores_times_and_sizes(study, table, calls, tmp_path):
+    results = run_study(study(folds=2, time_limit=9, memory_limit_gb=2), tmp_path / "out")
+    assert results[["fold", "seed", "metric", "direction", "status"]].values.tolist() == [
+        [fold, 0, "rmse", "min", "ok"] for fold in (0, 1)
+    ]
+    assert (results.score < 0.4 * table.y.std()).all()
+    assert list(results.n_parameters) == [6, 6]
+    assert (results.fit_seconds > 0).all()
+    assert np.allclose(results.rows_per_second * results.predict_seconds, 20)
+    assert [len(calls[0][part].y) for part in ("train", "validation", "test")] == [64, 16, 20]
+    assert calls[0]["limits"] == (9, 2e9)
+    [facts] = read_folder(tmp_path / "out")[1].to_dict("records")
+    assert (facts["rows"], facts["features"], facts["split_type"]) == (100, 3, "random")
+    assert facts["test_variance"] == pytest.approx(np.mean([c["test"].y.var() for c in calls]))
+
+
+def test_tabm_tunes_on_validation_then_runs_seeds_with_the_best(study, calls, tmp_path):
+    results = run_study(study(protocol="tabm", trials=5, seeds=5), tmp_path / "out")
+    trials = trials_in(tmp_path / "out")
+    best = trials.loc[trials.val_score.idxmin()]
+    assert trials.val_score.nunique() > 1
+    assert list(results.ensemble_size) == [1, 5, 1, 1, 1, 1]
+    assert set(results.config_id) == {best.config_id}
+    finals = [call["estimator"].get_params() for call in calls[5:]]
+    assert [each["random_state"] for each in finals] == [0, 1, 2, 3, 4]
+    assert all(best.settings.items() <= each.items() for each in finals)
+    assert finals[0]["metric"] == "rmse"
+
+
+def test_tpe_follows_the_scores(study, calls, tmp_path, monkeypatch):
+    def space(name, protocol, task, trial):
+        return {"C": trial.suggest_float("C", 1e-8, 1, log=True)}
+
+    monkeypatch.setattr("tabmkit.study.run.search.suggest", space)
+    run_study(study(protocol="tabm", trials=25, seeds=1), tmp_path / "out")
+    # The error falls as C grows, and random draws would have a median of 1e-4.
+    assert np.median([each["C"] for each in trials_in(tmp_path / "out").settings[5:]]) > 1e-2
+
+
+def test_ensembles_average_the_predictions_of_five_seeds(study, calls, tmp_path):
+    results = run_study(study(protocol="tabm", models=[DOUBLE]), tmp_path / "out")
+    ensembles = results[results.ensemble_size == 5]
+    assert (len(calls), list(ensembles.seed)) == (15, [0, 5, 10])
+    errors = calls[0]["test"].y - calls[0]["train"].y.mean()
+    expected = [np.sqrt(np.mean((errors - mean_seed) ** 2)) for mean_seed in (2, 7, 12)]
+    assert list(ensembles.score) == pytest.approx(expected)
+
+
+def test_kohli_tries_one_list_with_the_default_first_and_does_not_refit(calls, tmp_path):
+    datasets = [{"sklearn": "wine"}, {"sklearn": "breast_cancer", "max_rows": 200}]
+    models = [{"name": "linear", "settings": {"penalty": "l2", "max_iter": 20}}]
+    study = {"protocol": "kohli", "trials": 4, "datasets": datasets, "models": models}
+    results = run_study(study, tmp_path / "out").set_index("dataset")
+    trials = trials_in(tmp_path / "out")
+    first, second = (list(each.settings) for _, each in trials.groupby("dataset"))
+    assert first == second
+    assert first[0] == {} and len({each["C"] for each in first[1:]}) == 3
+    assert {call["estimator"].get_params()["penalty"] for call in calls} == {"l2"}
+    assert results.val_score.equals(trials.groupby("dataset").val_score.max())
+    assert set(results.metric) == {"roc_auc"}
+    assert [len(calls[-1][part].y) for part in ("train", "validation", "test")] == [120, 30, 50]
+
+
+@pytest.mark.parametrize("protocol", ["tabm", "kohli"])
+def test_test_rows_never_reach_a_choice(protocol, study, table, calls, tmp_path):
+    study = study(protocol=protocol, trials=5, seeds=1)
+    honest = run_study(study, tmp_path / "honest")
+    assert [call["test"] is None for call in calls] == [True] * 5 + [False]
+    is_tested = table.row.isin(calls[-1]["test"].X.row)
+    table.loc[is_tested, ["x", "y"]] = table[["x", "y"]] * [3, -10]
+    table.to_csv(tmp_path / "table.csv", index=False)
+    spoilt = run_study(study, tmp_path / "spoilt")
+    chosen = ["config_id", "val_score"]
+    assert spoilt[chosen].equals(honest[chosen])
+    assert spoilt.score[0] > 10 * honest.score[0]
+    before, after = (trials_in(tmp_path / name) for name in ("honest", "spoilt"))
+    assert after[["settings", "val_score"]].equals(before[["settings", "val_score"]])
+
+
+def test_classes_that_training_never_saw_are_scored(calls, tmp_path):
+    labels = ["b", "c"] * 35 + ["a", "b", "c"] * 10
+    frame = pd.DataFrame({"day": range(100), "is_c": [each == "c" for each in labels], "y": labels})
+    frame.to_csv(tmp_path / "days.csv", index=False)
+    datasets = [{"file": tmp_path / "days.csv", "target": "y", "time_column": "day"}]
+    study = {"datasets": datasets, "models": ["linear"], "classification_metric": "accuracy"}
+    assert run_study(study, tmp_path / "out").score[0] == pytest.approx(14 / 20)
+
+
+def test_imports_are_not_fit_time(tmp_path, monkeypatch):
+    (tmp_path / "slow_import.py").write_text("import time\ntime.sleep(0.5)\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert timed(lambda: __import__("slow_import"))[1] < 0.5
+    assert timed(lambda: sys.modules.pop("slow_import").time.sleep(0.1))[1] >= 0.09
