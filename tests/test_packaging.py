@@ -59,6 +59,7 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(site, tmp_path):
 
 def test_every_dependency_is_pinned_within_its_range():
     extras = [each for group in PROJECT["optional-dependencies"].values() for each in group]
+    extras = [each for each in extras if not each.startswith("tabmkit[")]
     for declared, pinned in [
         (PROJECT["dependencies"], pins("run.txt")),
         (extras, pins("run.txt") | pins("test.txt")),

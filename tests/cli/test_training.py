@@ -229,3 +229,24 @@ def test_tune_keeps_given_settings_and_resumes(tabmkit, data, tiny, output, tmp_
     description = json.loads(tabmkit("inspect", output, "--json").out)
     assert description["fit_report"]["tuning"]["n_trials"] == 3
     assert (description["config"]["k"], description["config"]["d_block"]) == (3, 16)
+
+
+def test_every_command_takes_files_in_parts(tabmkit, tiny, customers, tmp_path):
+    customers.to_csv(tmp_path / "whole.txt", index=False)
+    parts = [tmp_path / f"part {number}.csv" for number in (1, 2, 10)]
+    for at, path in enumerate(parts):
+        customers[80 * at : 80 * (at + 1)].to_csv(path, index=False)
+    pattern, model = tmp_path / "*.csv", tmp_path / "model.tabm"
+    options = ["--target", customers.columns[-1], "-o", model, "--stream", *tiny]
+    options += ["--checkpoint-dir", tmp_path / "kept"]
+
+    assert "(streamed)" in tabmkit("fit", pattern, *options).out
+    assert tabmkit("fit", *parts, *options).status == 0
+    assert "other data" in tabmkit("fit", *parts[:2], *options).refusal()
+    for command in ("predict", "evaluate"):
+        in_parts, whole = (
+            tabmkit(command, model, each) for each in (pattern, tmp_path / "whole.txt")
+        )
+        assert in_parts.status == 0 and in_parts.out.count("\n") == whole.out.count("\n")
+    assert in_parts.out == whole.out
+    assert "overwrite" in tabmkit("predict", model, pattern, "-o", parts[1]).refusal()

@@ -83,10 +83,12 @@ def test_the_plain_step_gives_the_same_model(monkeypatch):
     assert_allclose(tuned.predict(X_NEW), plain.predict(X_NEW), atol=1e-3)
 
 
-def test_bfloat16_learns_too():
+@pytest.mark.parametrize("step", ["auto", "plain"])
+def test_bfloat16_learns_too(monkeypatch, step):
+    monkeypatch.setenv("TABMKIT_STEP", step)
     model = TabMRegressor(precision="bfloat16", **SMALL | {"device": "cpu"}).fit(X, Y)
     assert model.fit_report_["precision"] == "bfloat16"
-    assert model.score(X_NEW, Y_NEW) > 0.8
+    assert model.score(X_NEW, Y_NEW) > TabMRegressor(**FLOAT32).fit(X, Y).score(X_NEW, Y_NEW) - 0.02
 
 
 def test_several_targets_keep_their_own_scales():

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.datasets import make_friedman1
 
 from tabmkit import TabMRegressor, tune
-from tabmkit.estimators import tuning
+from tabmkit.estimators import search
 
 SETTINGS = {"k": 2, "d_block": 16, "d_embedding": 2, "max_epochs": 8, "n_bags": 1, "device": "cpu"}
 MODEL = TabMRegressor(random_state=0, n_jobs=1, **SETTINGS)
@@ -20,16 +20,16 @@ KILLED_IN_THE_THIRD_TRIAL = f"""
 import os, signal, sys
 from sklearn.datasets import make_friedman1
 from tabmkit import TabMRegressor, tune
-from tabmkit.estimators import tuning
+from tabmkit.estimators import search
 
-train_bag, calls = tuning.train_bag, []
+train_bag, calls = search.train_bag, []
 def train_or_die(*arguments, **keywords):
     calls.append(1)
     if len(calls) == 3:
         os.kill(os.getpid(), signal.SIGKILL)
     return train_bag(*arguments, **keywords)
 
-tuning.train_bag = train_or_die
+search.train_bag = train_or_die
 model = TabMRegressor(random_state=0, n_jobs=1, **{SETTINGS})
 tune(model, *make_friedman1(200, 5, random_state=0), n_trials=5, checkpoint_dir=sys.argv[1])
 """
@@ -38,13 +38,13 @@ tune(model, *make_friedman1(200, 5, random_state=0), n_trials=5, checkpoint_dir=
 @pytest.fixture
 def trained(monkeypatch):
     """The settings of each trial that starts training."""
-    configs, train_bag = [], tuning.train_bag
+    configs, train_bag = [], search.train_bag
 
     def record(job, config, *arguments, **keywords):
         configs.append(config)
         return train_bag(job, config, *arguments, **keywords)
 
-    monkeypatch.setattr(tuning, "train_bag", record)
+    monkeypatch.setattr(search, "train_bag", record)
     return configs
 
 
@@ -63,7 +63,7 @@ def test_the_result_is_the_best_trial_and_can_be_refitted(trained):
 
 
 def test_a_failed_trial_does_not_end_the_search(monkeypatch):
-    train_bag, calls = tuning.train_bag, []
+    train_bag, calls = search.train_bag, []
 
     def fail_first(*arguments, **keywords):
         calls.append(1)
@@ -71,7 +71,7 @@ def test_a_failed_trial_does_not_end_the_search(monkeypatch):
             raise RuntimeError("no luck")
         return train_bag(*arguments, **keywords)
 
-    monkeypatch.setattr(tuning, "train_bag", fail_first)
+    monkeypatch.setattr(search, "train_bag", fail_first)
     with pytest.warns(UserWarning, match="Trial 0 failed.*no luck"):
         report = tune(MODEL, X, Y, n_trials=3).fit_report_["tuning"]
     assert (report["n_trials"], report["n_failed"]) == (3, 1)

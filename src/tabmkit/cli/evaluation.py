@@ -1,5 +1,7 @@
 """`tabmkit evaluate`."""
 
+import warnings
+from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -24,35 +26,47 @@ def evaluate(
 ) -> None:
     """Score a model on labelled rows, beside a trivial baseline."""
     predictor = load_predictor(model)
-    X, y = TableFile(data, encoding, decimal, day_first).labelled(predictor, target)
-    scores = _scores(predictor, X, y)
+    table = TableFile(data, encoding, decimal, day_first)
+    scores, n_rows = _scores(predictor, table.labelled_batches(predictor, target))
     if as_json:
-        show_json({"task": predictor.target.task, "n_rows": len(y), "metrics": scores})
+        show_json({"task": predictor.target.task, "n_rows": n_rows, "metrics": scores})
         return
     rows = [
         (name, number(each["score"]), number(each["baseline"]), BETTER[each["direction"]])
         for name, each in scores.items()
     ]
-    note = f"{counted(len(y), 'row')}. The baseline always predicts {baseline_name(predictor)}"
+    note = f"{counted(n_rows, 'row')}. The baseline always predicts {baseline_name(predictor)}"
     show([*aligned([("Metric", "Model", "Baseline", ""), *rows]), "", f"{note} of training."])
 
 
-def _scores(predictor: "Predictor", X: Any, y: Any) -> dict[str, dict[str, Any]]:
+def _scores(
+    predictor: "Predictor", batches: Iterable[tuple[Any, Any]]
+) -> tuple[dict[str, dict[str, Any]], int]:
     import numpy as np
 
-    truth = predictor.target.read(y)
+    from tabmkit.running_scores import RunningScores
+
+    metrics = _metrics(predictor)
+    own, baseline = RunningScores(metrics), RunningScores(metrics)
     predict = predictor.predict if predictor.target.classes is None else predictor.predict_proba
-    prediction = predict(X).reshape(len(truth), -1)
     trivial = predictor.metadata.get("fit_report", {}).get("baseline_prediction")
-    baseline = None if trivial is None else np.broadcast_to(trivial, prediction.shape)
-    return {
+    for X, y in batches:
+        truth = predictor.target.read(y)
+        prediction = predict(X).reshape(len(truth), -1)
+        own.add(truth, prediction)
+        if trivial is not None:
+            baseline.add(truth, np.broadcast_to(trivial, prediction.shape))
+    if own.is_sampled:
+        warnings.warn("With this many rows, roc_auc is that of a sample of them.", stacklevel=1)
+    scores = {
         metric.name: {
-            "score": metric(truth, prediction),
-            "baseline": None if baseline is None else metric(truth, baseline),
+            "score": own.score(metric),
+            "baseline": None if trivial is None else baseline.score(metric),
             "direction": metric.direction,
         }
-        for metric in _metrics(predictor)
+        for metric in metrics
     }
+    return scores, own.n_rows
 
 
 def _metrics(predictor: "Predictor") -> list["Metric"]:

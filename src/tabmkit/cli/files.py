@@ -9,26 +9,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    import pandas as pd
     import pyarrow as pa
 
     from tabmkit.runtime import Predictor
+    from tabmkit.tables.files.reading import TableFiles
 
 
 @dataclass(frozen=True)
 class TableFile:
-    """A table's path, or "-", with the options for reading it."""
+    """A table's path, "-", a pattern or several paths, with the options for reading it."""
 
-    source: str
+    source: str | list[str]
     encoding: str | None
     decimal: str | None
     day_first: bool | None
 
-    def frame(self) -> "pd.DataFrame":
+    def files(self) -> "TableFiles":
         """For training, which decides what each column is."""
-        from tabmkit.tables import read_table
+        from tabmkit.tables.files.reading import TableFiles
 
-        return read_table(**asdict(self))
+        return TableFiles(**asdict(self))
 
     def batches(self) -> Iterator["pa.Table"]:
         """For a trained model, which reads cells as it did in training."""
@@ -40,21 +40,31 @@ class TableFile:
         self, predictor: "Predictor", targets: Sequence[str] | None
     ) -> tuple["pa.Table", "pa.Table"]:
         """X and y. Unless `targets` names them, y's columns have the names of training."""
-        import pyarrow as pa
+        from tabmkit.tables.files.several import joined
 
-        from tabmkit.tables import find_column
+        return _labelled(joined(list(self.batches())), predictor, targets)
 
-        table = pa.concat_tables(self.batches())
-        if not table.num_rows:
-            raise ValueError("The table has a header but no rows. Give one with labelled rows.")
-        names = table.column_names
-        try:
-            truth = [find_column(name, names) for name in targets or predictor.target.names]
-        except ValueError as error:
-            if targets:
-                raise
-            raise ValueError(f"{error} If the target has another name, give --target.") from None
-        return table.select([name for name in names if name not in truth]), table.select(truth)
+    def labelled_batches(
+        self, predictor: "Predictor", targets: Sequence[str] | None
+    ) -> Iterator[tuple["pa.Table", "pa.Table"]]:
+        return (_labelled(batch, predictor, targets) for batch in self.batches())
+
+
+def _labelled(
+    table: "pa.Table", predictor: "Predictor", targets: Sequence[str] | None
+) -> tuple["pa.Table", "pa.Table"]:
+    from tabmkit.tables import find_column
+
+    if not table.num_rows:
+        raise ValueError("The table has a header but no rows. Give one with labelled rows.")
+    names = table.column_names
+    try:
+        truth = [find_column(name, names) for name in targets or predictor.target.names]
+    except ValueError as error:
+        if targets:
+            raise
+        raise ValueError(f"{error} If the target has another name, give --target.") from None
+    return table.select([name for name in names if name not in truth]), table.select(truth)
 
 
 def load_predictor(path: str) -> "Predictor":
@@ -69,9 +79,10 @@ class _OnlyChecking(Exception):
 
 def check_writable(output: str, *inputs: str | None) -> None:
     """Finds out before any work is done, and without touching a file that is already there."""
-    from tabmkit.tables.atomic import atomic_path
+    from tabmkit.atomic import atomic_path
+    from tabmkit.tables.files.several import find_files
 
-    if any(_is_same_file(output, each) for each in inputs if each):
+    if any(_is_same_file(output, file) for each in inputs if each for file in find_files(each)):
         raise ValueError(f"Writing {output} would overwrite this command's input. Rename it.")
     with suppress(_OnlyChecking), atomic_path(output):
         raise _OnlyChecking

@@ -10,7 +10,7 @@ Data = Annotated[
     Argument(
         metavar="DATA",
         help="A table: CSV, TSV, Parquet, Feather, JSON Lines, Excel or ARFF, compressed or not. "
-        "Give - for standard input.",
+        "Give - for standard input, or a quoted pattern such as 'parts/*.csv' for several files.",
     ),
 ]
 NewModel = Annotated[

@@ -5,7 +5,13 @@ import difflib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-_OWN_FLAGS = {"preset": "--preset", "random_state": "--seed", "time_limit": "--time-limit"}
+_OWN_FLAGS = {
+    "preset": "--preset",
+    "random_state": "--seed",
+    "time_limit": "--time-limit",
+    "checkpoint_dir": "--checkpoint-dir",
+    "ray_address": "--ray",
+}
 _BOOLEANS = {"true": True, "false": False}
 
 

@@ -84,10 +84,9 @@ def _training(report: dict[str, Any], n_members: int) -> Iterator[tuple[str, str
         course, use = counted(report["n_networks"], "network"), "to train each network on"
     else:
         course, use = f"best epoch {report['best_epoch']} of {report['n_epochs']}", "to train on"
-    yield (
-        "Rows",
-        f"{report['n_train_rows']:,} {use}, {report['n_validation_rows']:,} to validate on",
-    )
+    streamed = " (streamed)" if report.get("streamed") else ""
+    n_train, n_validation = report["n_train_rows"], report["n_validation_rows"]
+    yield "Rows", f"{n_train:,} {use}{streamed}, {n_validation:,} to validate on"
     yield "Model", counted(n_members, "member")
     ending = _ENDINGS.get(report["stopped_by"], "")
     yield "Training", f"{report['fit_seconds']:.1f} s on {report['device']}, {course}{ending}"

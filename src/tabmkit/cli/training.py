@@ -1,22 +1,22 @@
 """`tabmkit fit` and `tabmkit tune`."""
 
-from dataclasses import dataclass
+import os
+import time
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from tabmkit.cli.errors import INTERRUPTED
 from tabmkit.cli.files import TableFile, check_not_table, check_writable
-from tabmkit.cli.options import Data, DayFirst, DecimalMark, Encoding, NewModel
+from tabmkit.cli.options import DayFirst, DecimalMark, Encoding, NewModel
 from tabmkit.cli.printing import show, tell
 from tabmkit.cli.settings import parse_settings
 from tabmkit.cli.summary import summary
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from tabmkit.estimators import TabMClassifier, TabMRegressor
+    from tabmkit.tables.labelled import Labelled, Roles
 
     Estimator = TabMClassifier | TabMRegressor
 
@@ -26,6 +26,14 @@ class Task(StrEnum):
     regression = "regression"
 
 
+Tables = Annotated[
+    list[str],
+    Argument(
+        metavar="DATA...",
+        help="A table: CSV, TSV, Parquet, Feather, JSON Lines, Excel or ARFF, compressed or not. "
+        "Give - for standard input, or several files or a pattern such as 'parts/*.csv'.",
+    ),
+]
 Targets = Annotated[
     list[str],
     Option(metavar="COLUMN", help="The column to predict. Repeat it for several numeric ones."),
@@ -46,6 +54,21 @@ GroupColumn = Annotated[
 TimeLimit = Annotated[
     float | None, Option(metavar="SECONDS", help="Stop by then, with the best model so far.")
 ]
+Stream = Annotated[
+    bool | None,
+    Option(
+        "--stream/--no-stream",
+        help="Keep the rows on disk. Otherwise only a table that would not fit is streamed.",
+    ),
+]
+CheckpointDir = Annotated[
+    str | None,
+    Option(metavar="FOLDER", help="Keep the progress here, so that the same command resumes."),
+]
+Ray = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Spread bags, candidates or trials over this Ray cluster."),
+]
 Seed = Annotated[int, Option(metavar="N", min=0, max=2**32 - 1, help="One seed gives one model.")]
 Settings = Annotated[
     list[str] | None,
@@ -56,7 +79,7 @@ Settings = Annotated[
 
 
 def fit(
-    data: Data,
+    data: Tables,
     target: Targets,
     output: NewModel,
     preset: Preset = "default",
@@ -67,6 +90,9 @@ def fit(
     time_limit: TimeLimit = None,
     seed: Seed = 0,
     settings: Settings = None,
+    stream: Stream = None,
+    checkpoint_dir: CheckpointDir = None,
+    ray: Ray = None,
     encoding: Encoding = None,
     decimal: DecimalMark = None,
     day_first: DayFirst = None,
@@ -75,11 +101,14 @@ def fit(
 
     Ctrl-C stops training and keeps the best model so far.
     """
-    roles = Roles(target, drop or [], time_column, group_column)
-    X, y, split = _read(TableFile(data, encoding, decimal, day_first), roles, output)
-    model = _estimator(y, task, settings, preset=preset, random_state=seed, time_limit=time_limit)
+    from tabmkit.tables.labelled import Roles
+
+    roles = Roles.of(target, drop or [], time_column, group_column)
+    rows = _read(TableFile(data, encoding, decimal, day_first), roles, task, stream, output)
+    model = _estimator(rows, settings, preset=preset, random_state=seed, time_limit=time_limit)
+    model.set_params(checkpoint_dir=checkpoint_dir, ray_address=ray)
     try:
-        model.fit(X, y, **split)
+        model._fit_labelled(rows, time.monotonic())
     except KeyboardInterrupt:
         if not hasattr(model, "predictor_"):
             tell("Interrupted before the first epoch ended, so there is no model to keep.")
@@ -88,15 +117,11 @@ def fit(
 
 
 def tune(
-    data: Data,
+    data: Tables,
     target: Targets,
     output: NewModel,
     trials: Annotated[
         int | None, Option(metavar="N", min=1, help="How many settings to try.")
-    ] = None,
-    checkpoint_dir: Annotated[
-        str | None,
-        Option(metavar="FOLDER", help="Keep the trials here, so that the same command resumes."),
     ] = None,
     preset: Preset = "default",
     task: GivenTask = None,
@@ -106,6 +131,9 @@ def tune(
     time_limit: TimeLimit = None,
     seed: Seed = 0,
     settings: Settings = None,
+    stream: Stream = None,
+    checkpoint_dir: CheckpointDir = None,
+    ray: Ray = None,
     encoding: Encoding = None,
     decimal: DecimalMark = None,
     day_first: DayFirst = None,
@@ -114,74 +142,42 @@ def tune(
 
     Settings given with --set stay fixed. Ctrl-C ends the search and keeps the best model so far.
     """
-    import tabmkit
+    from tabmkit.tables.labelled import Roles
 
-    roles = Roles(target, drop or [], time_column, group_column)
-    X, y, split = _read(TableFile(data, encoding, decimal, day_first), roles, output)
-    model = _estimator(y, task, settings, preset=preset, random_state=seed)
-    model = tabmkit.tune(
-        model, X, y, n_trials=trials, time_limit=time_limit, checkpoint_dir=checkpoint_dir, **split
-    )
+    roles = Roles.of(target, drop or [], time_column, group_column)
+    rows = _read(TableFile(data, encoding, decimal, day_first), roles, task, stream, output)
+    model = _estimator(rows, settings, preset=preset, random_state=seed, ray_address=ray)
+
+    from tabmkit.estimators.tuning import run_search
+
+    with rows.cells_located():
+        model = run_search(model, rows.X, rows.y, rows.given, trials, time_limit, checkpoint_dir)
     _finish(model, output, task)
 
 
-@dataclass(frozen=True)
-class Roles:
-    """The columns that the user has named, as typed."""
+def _read(
+    table: TableFile, roles: "Roles", task: Task | None, stream: bool | None, output: str
+) -> "Labelled":
+    from tabmkit.tables.labelled import read_labelled
 
-    targets: list[str]
-    dropped: list[str]
-    time: str | None
-    group: str | None
-
-    def apply(self, frame: "pd.DataFrame") -> tuple["pd.DataFrame", Any, dict[str, Any]]:
-        """X, y, and the arguments of `fit` that choose the validation rows."""
-        from tabmkit.tables import find_column
-
-        def found(*names: str | None) -> list[str]:
-            columns = (find_column(name, frame.columns) for name in names if name is not None)
-            return list(dict.fromkeys(columns))
-
-        targets, dropped = found(*self.targets), found(*self.dropped)
-        time, group = found(self.time), found(self.group)
-        for flag, names in (
-            ("--drop", dropped),
-            ("--time-column", time),
-            ("--group-column", group),
-        ):
-            if both := [name for name in names if name in targets]:
-                raise ValueError(f"Column {both[0]!r} is the target. Remove it from {flag}.")
-        X = frame.drop(columns=targets + dropped + group)
-        if X.columns.empty:
-            raise ValueError("No column is left to predict from. Keep one besides the target.")
-        split = {
-            key: frame[names[0]] for key, names in (("times", time), ("groups", group)) if names
-        }
-        return X, frame[targets if len(targets) > 1 else targets[0]], split
-
-
-def _read(file: TableFile, roles: Roles, output: str) -> tuple["pd.DataFrame", Any, dict[str, Any]]:
-    if roles.time is not None and roles.group is not None:
-        raise ValueError("Validation goes by --time-column or by --group-column. Give only one.")
-    check_writable(output, file.source)
+    files = table.files()
+    check_writable(output, *files.sources)
     check_not_table(output, ".tabm")
-    frame = file.frame()
-    if not len(frame):
-        raise ValueError("The table has a header but no rows. Give one with rows to train on.")
-    return roles.apply(frame)
+    return read_labelled(files, roles, task and task.value, stream)
 
 
-def _estimator(y: Any, task: Task | None, settings: list[str] | None, **given: Any) -> "Estimator":
+def _estimator(rows: "Labelled", settings: list[str] | None, **given: Any) -> "Estimator":
     from tabmkit.estimators import TabMClassifier, TabMRegressor
     from tabmkit.estimators.constraints import CONSTRAINTS
-    from tabmkit.tables import infer_task
 
-    is_classes = (task or infer_task(y)) == Task.classification
+    is_classes = rows.task == Task.classification
     model = (TabMClassifier if is_classes else TabMRegressor)(verbose=1, **given)
     return model.set_params(**parse_settings(settings or [], CONSTRAINTS))
 
 
 def _finish(model: "Estimator", output: str, task: Task | None) -> None:
+    if model.fit_report_["n_processes"] > 1 and os.environ.get("RANK", "0") != "0":
+        return  # The first process has the same model, and saves it.
     model.save(output)
     show([*summary(model.predictor_, is_task_inferred=task is None), "", f"Saved {output}"])
     if model.fit_report_["stopped_by"] == "interrupt":

@@ -61,10 +61,9 @@ def _report(job: Job, selection: Selection) -> dict[str, Any]:
     problem, prediction = job.problem, selection.prediction
     trained = [own for bag in selection.bags for own in bag.trained]
     trivial = trivial_prediction(problem.target, problem.sample, job.loss.quantiles)
-    train_rows = job.folds[0].train
     return {
         "task": problem.target.task,
-        "n_train_rows": len(problem.sample if train_rows is None else train_rows),
+        "n_train_rows": trained[0].n_rows,
         "n_validation_rows": int(np.count_nonzero(~np.isnan(prediction[:, 0]))),
         "metric": job.metric.name,
         "direction": job.metric.direction,
@@ -77,7 +76,7 @@ def _report(job: Job, selection: Selection) -> dict[str, Any]:
         "stopped_by": selection.stopped_by,
         "n_networks": len(trained),
         "n_parameters": sum(own.n_parameters for own in trained),
-        "step": trained[0].step,
-        "device": str(job.device),
-        "precision": str(job.dtype).removeprefix("torch."),
+        **trained[0].how,
+        "streamed": problem.remainder is not None,
+        "n_processes": job.team.size,
     }

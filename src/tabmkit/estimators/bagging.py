@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from tabmkit.estimators.config import Config
 from tabmkit.estimators.parts import Job, TrainedPart, train_part
+from tabmkit.estimators.workers import Task
 from tabmkit.runtime.network import Part
 from tabmkit.training.loop import Epoch
 
@@ -34,38 +35,36 @@ def train_bag(
     job: Job, config: Config, seed: int, *, deadline: float = math.inf, on_epoch: OnEpoch
 ) -> Bag:
     """Shares the time among the folds. It ends early, with fewer parts, if none is left."""
-    trained: list[TrainedPart] = []
-    interrupted = False
-    for number, fold in enumerate(job.folds):
-        now = time.monotonic()
-        if trained and (interrupted or now > deadline):
-            break
-        own_deadline = now + (deadline - now) / (len(job.folds) - number)
-        own_seed = fold_seed(seed, number)
-        own_config = replace(config, **config.alternate) if number % 2 else config
-        try:
-            own = train_part(
-                job,
-                fold,
-                own_config,
-                own_seed,
-                deadline=own_deadline,
-                on_epoch=partial(on_epoch, number),
-            )
-        except KeyboardInterrupt:
-            if not trained:
-                raise
-            interrupted = True
-        else:
-            trained.append(own)
-            interrupted = own.outcome.stopped_by == "interrupt"
+    trained: dict[int, TrainedPart] = {}
 
-    totals = np.zeros((len(job.problem.held_out), trained[0].prediction.shape[1]))
+    def tasks() -> Iterator[Task]:
+        for number, fold in enumerate(job.folds):
+            if trained and job.team.is_past(deadline):
+                return
+            own_config = replace(config, **config.alternate) if number % 2 else config
+            train = partial(train_part, fold=fold, config=own_config, seed=fold_seed(seed, number))
+            now, n_turns = time.monotonic(), math.ceil((len(job.folds) - number) / job.workers.size)
+            yield Task(number, train, now + (deadline - now) / n_turns, partial(on_epoch, number))
+
+    interrupted = False
+    try:
+        for number, finish in job.workers.run(job, tasks()):
+            trained[number] = finish()
+            if trained[number].outcome.stopped_by == "interrupt":
+                raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        if not trained:
+            raise
+        interrupted = True
+
+    numbers = sorted(trained)
+    totals = np.zeros((len(job.problem.held_out), trained[numbers[0]].prediction.shape[1]))
     counts = np.zeros((len(totals), 1))
-    for fold, own in zip(job.folds, trained, strict=False):
-        totals[fold.validation] += own.prediction
-        counts[fold.validation] += 1
-    return Bag(config, trained, totals / np.where(counts, counts, np.nan), interrupted)
+    for number in numbers:
+        totals[job.folds[number].validation] += trained[number].prediction
+        counts[job.folds[number].validation] += 1
+    prediction = totals / np.where(counts, counts, np.nan)
+    return Bag(config, [trained[number] for number in numbers], prediction, interrupted)
 
 
 def fold_seed(seed: int, fold: int) -> int:

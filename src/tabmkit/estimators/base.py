@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from os import PathLike
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from tabmkit.estimators.assembly import Selection, assemble
 from tabmkit.estimators.bagging import train_bag
 from tabmkit.estimators.best import train_best
 from tabmkit.estimators.config import Config, describable
-from tabmkit.estimators.constraints import CONSTRAINTS, SETTINGS
+from tabmkit.estimators.constraints import CONSTRAINTS, PLACES, SETTINGS
 from tabmkit.estimators.explanation import ExplanationMixin
 from tabmkit.estimators.fitted import FittedMixin
 from tabmkit.estimators.parts import Job
@@ -22,7 +23,10 @@ from tabmkit.estimators.problem import read_problem
 from tabmkit.estimators.progress import Monitor
 from tabmkit.estimators.pruning import PruningMixin
 from tabmkit.estimators.scoring import choose_metric
-from tabmkit.training.devices import choose_device, choose_dtype, running_on
+from tabmkit.estimators.session import fitting
+from tabmkit.tables.files.reading import Paths, TableFiles
+from tabmkit.tables.labelled import Labelled, Roles, read_labelled
+from tabmkit.training.devices import choose_device, choose_dtype
 from tabmkit.training.losses import get_loss
 
 
@@ -60,6 +64,8 @@ class TabMEstimator(FittedMixin, ExplanationMixin, PruningMixin, BaseEstimator):
         class_weight: dict[Any, float] | str | None = None,
         validation_fraction: float | None = None,
         time_limit: float | None = None,
+        checkpoint_dir: str | PathLike[str] | None = None,
+        ray_address: str | None = None,
         device: str = "auto",
         precision: str = "auto",
         n_jobs: int | None = None,
@@ -93,6 +99,8 @@ class TabMEstimator(FittedMixin, ExplanationMixin, PruningMixin, BaseEstimator):
         self.class_weight = class_weight
         self.validation_fraction = validation_fraction
         self.time_limit = time_limit
+        self.checkpoint_dir = checkpoint_dir
+        self.ray_address = ray_address
         self.device = device
         self.precision = precision
         self.n_jobs = n_jobs
@@ -125,14 +133,42 @@ class TabMEstimator(FittedMixin, ExplanationMixin, PruningMixin, BaseEstimator):
             "groups": groups,
             "times": times,
         }
+        return self._fit(X, y, given, time.monotonic())
+
+    def fit_files(
+        self,
+        files: Paths,
+        target: str | Sequence[str],
+        *,
+        drop: str | Sequence[str] = (),
+        time_column: str | None = None,
+        group_column: str | None = None,
+        stream: bool | None = None,
+        encoding: str | None = None,
+        decimal: str | None = None,
+        day_first: bool | None = None,
+    ) -> Self:
+        """Trains on a file, a list of files or a pattern such as "parts/*.parquet".
+
+        With `stream`, memory does not grow with the number of rows; None streams only what would
+        not fit. The last three arguments are those of `read_table`.
+        """
         started = time.monotonic()
         self._validate_params()
-        seed = self._seed()
-        job, config = self._plan(X, y, given, seed)
+        roles = Roles.of(target, drop, time_column, group_column)
+        table = TableFiles(files, encoding, decimal, day_first)
+        return self._fit_labelled(read_labelled(table, roles, self._task, stream), started)
+
+    def _fit_labelled(self, rows: Labelled, started: float) -> Self:
+        with rows.cells_located():
+            return self._fit(rows.X, rows.y, rows.given, started)
+
+    def _fit(self, X: Any, y: Any, given: dict[str, Any], started: float) -> Self:
+        self._validate_params()
         deadline = started + (self.time_limit or np.inf)
         with (
-            running_on(job.device, self.n_jobs),
-            Monitor(job.metric, started, self.verbose) as monitor,
+            fitting(self, X, y, given, "fit") as (job, config, seed),
+            Monitor(job.metric, started, 0 if job.team.rank else self.verbose) as monitor,
         ):
             selection = self._train(job, config, seed, deadline, monitor)
         self.predictor_ = assemble(job, selection, monitor, self._stored_params())
@@ -144,7 +180,8 @@ class TabMEstimator(FittedMixin, ExplanationMixin, PruningMixin, BaseEstimator):
     def _plan(self, X: Any, y: Any, given: dict[str, Any], seed: int) -> tuple[Job, Config]:
         if self.class_weight is not None and self._task == "regression":
             raise ValueError("class_weight is for classifiers. Use sample_weight in fit instead.")
-        device = choose_device(self.device)
+        # A cluster may have GPUs where this machine has none. Its workers choose for themselves.
+        device = choose_device("cpu" if self.ray_address else self.device)
         problem = read_problem(
             X,
             y,
@@ -185,7 +222,8 @@ class TabMEstimator(FittedMixin, ExplanationMixin, PruningMixin, BaseEstimator):
     def _keep_out_of_fold(self, job: Job, selection: Selection) -> None:
         problem = job.problem
         self.__dict__.pop("oof_predictions_", None)
-        if problem.validation is None and selection.bags[0].config.cross_validate:
+        is_whole = problem.validation is None and problem.remainder is None
+        if is_whole and selection.bags[0].config.cross_validate:
             held = np.sort(selection.prediction) if job.loss.quantiles else selection.prediction
             predictions = np.full((problem.n_given_rows, held.shape[1]), np.nan)
             predictions[problem.given_rows] = held
@@ -193,8 +231,8 @@ class TabMEstimator(FittedMixin, ExplanationMixin, PruningMixin, BaseEstimator):
             self.oof_predictions_ = predictions[:, 0] if is_scalar else predictions
 
     def _stored_params(self) -> dict[str, Any]:
-        """The arguments as JSON. Functions and generators cannot be stored, and are left out."""
-        params = {name: getattr(self, name) for name in CONSTRAINTS}
+        """The arguments as JSON. Functions, generators and places are left out."""
+        params = {name: getattr(self, name) for name in CONSTRAINTS if name not in PLACES}
         if isinstance(self.class_weight, dict):
             params["class_weight"] = [list(map(describable, p)) for p in self.class_weight.items()]
         if self.categorical_features is not None:

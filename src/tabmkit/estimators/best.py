@@ -1,8 +1,8 @@
 """The "best" preset: bags with different settings, weighted by greedy selection."""
 
 import math
-import time
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -16,6 +16,7 @@ from tabmkit.estimators.config import Config
 from tabmkit.estimators.parts import Job
 from tabmkit.estimators.presets import draw_variation
 from tabmkit.estimators.progress import Monitor
+from tabmkit.estimators.workers import Task
 from tabmkit.training.loop import Diverged
 
 N_CANDIDATES_WITHOUT_TIME_LIMIT = 16
@@ -34,30 +35,42 @@ def train_best(
         candidates = islice(candidates, N_CANDIDATES_WITHOUT_TIME_LIMIT)
     else:
         deadline -= RESERVE * (deadline - monitor.started)
-    bags: list[Bag] = []
-    stopped_by = "max_networks"
-    for number, candidate in enumerate(candidates):
-        monitor.label = f"network {number + 1}, "
-        on_epoch = partial(monitor.on_epoch, candidate)
-        try:
-            bag = train_bag(job, candidate, seed + number, deadline=deadline, on_epoch=on_epoch)
-        except (KeyboardInterrupt, Diverged) as error:
-            if not bags:
-                raise
-            interrupted = isinstance(error, KeyboardInterrupt)
-        else:
-            interrupted = bag.interrupted
-            # A bag that lacks folds cannot be compared with the others.
-            if not bags or len(bag.trained) == len(job.folds):
-                bags.append(bag)
-        if len(bags) > MAX_KEPT_CANDIDATES:
-            bags.pop(int(np.argmax([_error(job, bag.prediction) for bag in bags])))
-        if interrupted or time.monotonic() > deadline:
-            stopped_by = "interrupt" if interrupted else "time_limit"
-            break
+    finished: dict[int, Bag] = {}
+
+    def tasks() -> Iterator[Task]:
+        for number, candidate in enumerate(candidates):
+            if finished and job.team.is_past(deadline):
+                return
+            train = partial(train_bag, config=candidate, seed=seed + number)
+            yield Task(number, train, deadline, partial(monitor.on_epoch, candidate))
+
+    stopped_by = "max_networks" if math.isinf(deadline) else "time_limit"
+    try:
+        for number, finish in job.workers.run(job, tasks()):
+            monitor.label = f"network {number + 1}, "
+            with suppress(Diverged) if number else nullcontext():
+                bag = finish()
+                _keep(job, finished, number, bag)
+                if bag.interrupted:
+                    raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        if not finished:
+            raise
+        stopped_by = "interrupt"
+    bags = [finished[number] for number in sorted(finished)]
     weights = _select(job, [bag.prediction for bag in bags])
     order = [at for at in np.argsort(-weights, kind="stable") if weights[at]]
     return Selection([bags[at] for at in order], weights[order].tolist(), stopped_by)
+
+
+def _keep(job: Job, finished: dict[int, Bag], number: int, bag: Bag) -> None:
+    """A bag that lacks folds cannot be compared with others, and is kept only as the sole one."""
+    finished[number] = bag
+    whole = [at for at, own in finished.items() if len(own.trained) == len(job.folds)]
+    if len(whole) > MAX_KEPT_CANDIDATES:
+        whole.remove(max(whole, key=lambda at: _error(job, finished[at].prediction)))
+    for at in finished.keys() - (whole or [min(finished)]):
+        del finished[at]
 
 
 def _candidates(config: Config, task: str, chosen: dict[str, Any], seed: int) -> Iterator[Config]:

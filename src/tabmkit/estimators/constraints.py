@@ -1,6 +1,7 @@
 """What each constructor argument may be, in scikit-learn's notation."""
 
 from numbers import Integral, Real
+from os import PathLike
 from typing import Any
 
 from sklearn.utils._param_validation import Interval, StrOptions
@@ -42,12 +43,17 @@ SETTINGS: dict[str, list[Any]] = {
     "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
 }
 
+# These name something on one machine or network, so a model file does not hold them.
+PLACES = ("checkpoint_dir", "ray_address")
+
 CONSTRAINTS: dict[str, list[Any]] = {
     "preset": [StrOptions(set(PRESETS))],
     **{name: [*allowed, None] for name, allowed in SETTINGS.items()},
     "categorical_features": ["array-like", None],
     "class_weight": [dict, StrOptions({"balanced"}), None],
     "time_limit": [_POSITIVE, None],
+    "checkpoint_dir": [str, PathLike, None],
+    "ray_address": [str, None],
     "device": [str],
     "precision": [StrOptions(set(PRECISIONS))],
     "n_jobs": [_COUNT, Interval(Integral, None, -1, closed="right"), None],

@@ -1,6 +1,7 @@
 """What `fit` was given, read once: typed rows, their truth and their weights."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from tabmkit import tables
 from tabmkit.estimators.config import Config
 from tabmkit.estimators.presets import Shape
 from tabmkit.tables import Schema, Target, TypedTable
+from tabmkit.tables.streaming import Remainder
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Problem:
     given_rows: np.ndarray  # where each row of `sample` stood in X
     groups: Any
     times: Any
+    class_weights: np.ndarray | None = None
+    remainder: Remainder | None = None  # when streaming: the rows that `sample` leaves out
 
     @property
     def held_out(self) -> Sample:
@@ -54,7 +58,11 @@ class Problem:
     @property
     def shape(self) -> Shape:
         is_foldable = self.validation is None and self.groups is None and self.times is None
-        return Shape(self.target.task, len(self.sample), self.schema.n_numbers, is_foldable)
+        return Shape(self.target.task, self.n_rows, self.schema.n_numbers, is_foldable)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.sample) if self.remainder is None else self.remainder.n_table_rows
 
     def folds(self, config: Config, seed: int) -> list[Fold]:
         """One for each network of a bag. Unless it cross-validates, they are all the same."""
@@ -79,6 +87,13 @@ class Problem:
     def training_rows(self, fold: Fold) -> Sample:
         return self.sample if fold.train is None else self.sample.take(fold.train)
 
+    def streamed_rows(self, fold: Fold) -> Iterator[Sample]:
+        """The rows to train on besides `training_rows`, a batch at a time."""
+        assert self.remainder is not None
+        for table, truth in self.remainder.read(self.schema, self.target, fold.validation):
+            weights = None if self.class_weights is None else self.class_weights[truth]
+            yield Sample(table, truth, weights)
+
 
 def read_problem(
     X: Any,
@@ -93,6 +108,7 @@ def read_problem(
     times: Any = None,
     categorical_features: Any = None,
     class_weight: Any = None,
+    remainder: Remainder | None = None,
 ) -> Problem:
     n_rows = tables.count_rows(X)
     for name, column in (("y", y), ("groups", groups), ("times", times)):
@@ -109,12 +125,15 @@ def read_problem(
 
     sample = Sample(table, truth, weights)
     validation = _read_validation(schema, target, X_val, y_val, sample_weight_val)
+    by_class = None
     if class_weight is not None:
         by_class = _class_weights(class_weight, target, sample)
         sample = _weighted_by_class(sample, by_class)
         validation = validation and _weighted_by_class(validation, by_class)
     given_rows = np.arange(n_rows) if kept is None else kept
-    return Problem(schema, target, sample, validation, n_rows, given_rows, groups, times)
+    return Problem(
+        schema, target, sample, validation, n_rows, given_rows, groups, times, by_class, remainder
+    )
 
 
 def _read_validation(schema: Schema, target: Target, X: Any, y: Any, weights: Any) -> Sample | None:

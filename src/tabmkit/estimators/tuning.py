@@ -2,34 +2,20 @@
 
 import math
 import time
-import warnings
-from dataclasses import dataclass
+from dataclasses import replace
 from numbers import Integral
 from os import PathLike
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from sklearn.base import clone
 
-from tabmkit.estimators.assembly import Selection, assemble
-from tabmkit.estimators.bagging import held_out_score, train_bag
 from tabmkit.estimators.base import TabMEstimator
-from tabmkit.estimators.config import Config
-from tabmkit.estimators.parts import Job
-from tabmkit.estimators.progress import Monitor
-from tabmkit.estimators.spaces import suggest
-from tabmkit.training.devices import running_on
-from tabmkit.training.loop import Epoch
-
-if TYPE_CHECKING:
-    from optuna import Trial
-
-    from tabmkit.estimators.trials import Trials
+from tabmkit.estimators.session import fitting
+from tabmkit.training.team import is_in_team
 
 Model = TypeVar("Model", bound=TabMEstimator)
 
 DEFAULT_TRIALS = 50
-N_RANDOM_TRIALS = 10
 
 
 def tune(
@@ -54,12 +40,6 @@ def tune(
     50 trials. With the same `checkpoint_dir` a later call goes on where this one ended or was
     killed. After Ctrl-C the best model so far is returned.
     """
-    started = time.monotonic()
-    _check_arguments(model, n_trials, time_limit)
-    try:
-        from tabmkit.estimators.trials import open_trials
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError("Tuning needs Optuna: pip install optuna") from error
     given = {
         "sample_weight": sample_weight,
         "X_val": X_val,
@@ -68,14 +48,34 @@ def tune(
         "groups": groups,
         "times": times,
     }
+    return run_search(model, X, y, given, n_trials, time_limit, checkpoint_dir)
+
+
+def run_search(
+    model: Model,
+    X: Any,
+    y: Any,
+    given: dict[str, Any],
+    n_trials: int | None,
+    time_limit: float | None,
+    checkpoint_dir: str | PathLike[str] | None,
+) -> Model:
+    started = time.monotonic()
+    _check_arguments(model, n_trials, time_limit)
+    try:
+        from tabmkit.estimators.search import Search
+        from tabmkit.estimators.trials import open_trials
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError("Tuning needs Optuna: pip install optuna") from error
     model = clone(model)
-    with open_trials(None if checkpoint_dir is None else Path(checkpoint_dir)) as trials:
-        seed = trials.seed(model._seed())
-        job, config = model._plan(X, y, given, seed)
-        trials.resume(job, model._stored_params())
+    with (
+        fitting(model, X, y, given, "search", checkpoint_dir) as (job, config, seed),
+        open_trials(job.checkpoints.path if job.checkpoints else None) as trials,
+    ):
+        # The folder keeps whole trials, and not the state of each one's networks.
+        job = replace(job, checkpoints=None)
         search = Search(model, job, config, seed, trials, started + (time_limit or math.inf))
-        with running_on(job.device, model.n_jobs):
-            stopped_by = search.run(n_trials or (math.inf if time_limit else DEFAULT_TRIALS))
+        stopped_by = search.run(n_trials or (math.inf if time_limit else DEFAULT_TRIALS))
         states = [trial.state.name for trial in trials.finished()]
     if trials.best is None:
         raise ValueError(f"Every trial failed, the last with: {search.last_failure}")
@@ -90,89 +90,6 @@ def tune(
     return model
 
 
-@dataclass
-class Search:
-    model: TabMEstimator
-    job: Job
-    config: Config
-    seed: int
-    trials: "Trials"
-    deadline: float
-    last_failure: str = "an error in an earlier run"
-
-    def run(self, n_trials: float) -> str:
-        """Why the search ended."""
-        try:
-            while (number := len(self.trials.finished())) < n_trials:
-                if number and time.monotonic() > self.deadline:
-                    return "time_limit"
-                self._run_trial(number)
-        except KeyboardInterrupt:
-            if self.trials.best is None:
-                raise
-            return "interrupt"
-        return "n_trials"
-
-    def _run_trial(self, number: int) -> None:
-        from optuna import TrialPruned, samplers
-        from optuna.trial import TrialState
-
-        study = self.trials.study
-        # Seeded by the trial, so that a resumed search draws what an unbroken one would have.
-        study.sampler = samplers.TPESampler(
-            seed=self.seed + number, n_startup_trials=N_RANDOM_TRIALS
-        )
-        trial = study.ask()
-        error, state = None, TrialState.COMPLETE
-        try:
-            error = self._train(trial, number)
-        except TrialPruned:
-            state = TrialState.PRUNED
-        except (ValueError, RuntimeError, MemoryError, ArithmeticError) as failure:
-            state, self.last_failure = TrialState.FAIL, str(failure)
-            warnings.warn(f"Trial {number} failed, and the search goes on: {failure}", stacklevel=4)
-        trial.set_user_attr("finished", True)
-        study.tell(trial, error, state)
-
-    def _train(self, trial: "Trial", number: int) -> float:
-        """The trial's validation error. Its model is kept if it is the best so far."""
-        from optuna import TrialPruned
-
-        job, now = self.job, time.monotonic()
-        settings = suggest(trial, self.config, set(self.model._chosen())) if number else {}
-        config = self.model._resolve(job.problem.shape, settings)
-        deadline = min(self.deadline, now + (self.model.time_limit or math.inf))
-
-        def on_epoch(fold: int, epoch: Epoch) -> None:
-            monitor.on_epoch(config, fold, epoch)
-            if fold == 0 and epoch.number % (1 + epoch.number // 16) == 0:
-                trial.report(job.metric.as_error(monitor.best), epoch.number)
-                if trial.should_prune():
-                    raise TrialPruned
-
-        with Monitor(job.metric, now, self.model.verbose) as monitor:
-            monitor.label = f"trial {number}, "
-            bag = train_bag(job, config, self.seed, deadline=deadline, on_epoch=on_epoch)
-        best = self.trials.best
-        # A bag that lacks folds was scored on other rows than the rest.
-        is_comparable = len(bag.trained) == len(job.folds)
-        error = job.metric.as_error(held_out_score(job, bag.prediction))
-        if best is None or (
-            is_comparable
-            and error < job.metric.as_error(best.metadata["fit_report"]["validation_score"])
-        ):
-            params = self.model._stored_params() | settings
-            predictor = assemble(job, Selection.of(bag), monitor, params)
-            tuning = {"best_trial": number, "best_settings": settings}
-            predictor.metadata["fit_report"]["tuning"] = tuning
-            self.trials.keep(predictor)
-        if bag.interrupted:
-            raise KeyboardInterrupt
-        if not is_comparable:
-            raise TrialPruned
-        return error
-
-
 def _check_arguments(model: Any, n_trials: Any, time_limit: Any) -> None:
     if not isinstance(model, TabMEstimator):
         raise TypeError(
@@ -182,6 +99,8 @@ def _check_arguments(model: Any, n_trials: Any, time_limit: Any) -> None:
     model._validate_params()
     if model.preset == "best":
         raise ValueError("The 'best' preset varies its settings itself. Tune another preset.")
+    if is_in_team():
+        raise ValueError("A search does not run under torchrun. Spread its trials with Ray.")
     if n_trials is not None and (not isinstance(n_trials, Integral) or n_trials < 1):
         raise ValueError(f"n_trials must be a positive integer, not {n_trials!r}.")
     if time_limit is not None and not time_limit > 0:

@@ -11,9 +11,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from tabmkit import __version__
+from tabmkit.atomic import atomic_path
 from tabmkit.runtime.consistency import check_model
 from tabmkit.runtime.layout import Tensors, pack_model, unpack_model
-from tabmkit.tables.atomic import atomic_path
 
 if TYPE_CHECKING:
     from tabmkit.runtime.predictor import Predictor

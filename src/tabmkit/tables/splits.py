@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tabmkit.tables.cells import Moments, Numbers
-from tabmkit.tables.columns import DateColumn, NumberColumn
+from tabmkit.tables.columns import CellError, DateColumn, NumberColumn
 from tabmkit.tables.date_text import NO_DATE
 from tabmkit.tables.frames import as_cells
 from tabmkit.tables.inference import date_reader, number_reader
@@ -164,12 +164,14 @@ def _time_ranks(times: Any, n_rows: int) -> np.ndarray:
         is_missing = np.isnan(values)
     _check_length(name, len(values), n_rows)
     if is_missing.any():
-        raise ValueError(
-            f"Column {name!r} has no time in data row {is_missing.argmax() + 1}. Fill in or drop "
-            "such rows to split by time."
-        )
+        raise missing_time(name, is_missing)
     exact = cells.values if isinstance(cells, Numbers | Moments) else values
     return np.unique(exact, return_inverse=True)[1]
+
+
+def missing_time(name: str, is_missing: np.ndarray) -> CellError:
+    remedy = "so fill in or drop such rows to split by time."
+    return CellError(f"Column {name!r} has no time", int(is_missing.argmax()), remedy)
 
 
 def _group_indices(groups: Any, n_rows: int, *, at_least: int) -> np.ndarray:

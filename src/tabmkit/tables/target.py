@@ -48,11 +48,15 @@ class Target:
 
     def read(self, y: Any) -> np.ndarray:
         """int64 class indices (rows), or float64 (rows, targets)."""
-        columns, _ = _columns_of(y)
+        columns, is_vector = _columns_of(y)
         names = [column.name for column in columns]
         if len(self.names) > 1 and set(map(fold, self.names)) <= set(map(fold, names)):
             columns = [columns[position] for position in locate(self.names, names)]
-        return self._encode(columns)
+        try:
+            return self._encode(columns)
+        except CellError as error:
+            before = 0 if is_vector else as_frame(y).rows_before
+            raise error.renumbered(before + error.args[1]) from None
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """JSON and arrays, like `Schema.to_stored`. Labels are few, so there are no arrays."""

@@ -1,6 +1,5 @@
 """Encoded rows on the training device, and the order in which they are visited."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -20,9 +19,9 @@ class Rows:
 
 def batches(
     n_rows: int, batch_size: int, n_orders: int, generator: torch.Generator, device: torch.device
-) -> Iterator[Tensor]:
+) -> tuple[Tensor, ...]:
     """One epoch of row indices (n_orders, batch): one order if shared, else one per member."""
     orders = torch.empty(n_orders, n_rows, dtype=torch.int32)
     for order in orders:
         torch.randperm(n_rows, generator=generator, out=order)
-    return iter(orders.to(device).split(batch_size, dim=1))
+    return orders.to(device).split(batch_size, dim=1)

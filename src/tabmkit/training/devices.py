@@ -11,6 +11,7 @@ from torch import nn
 from tabmkit.nn import TabM
 from tabmkit.training.cuda_graph import CudaGraphStep
 from tabmkit.training.step import PlainStep, Step
+from tabmkit.training.team import is_in_team
 from tabmkit.training.tuned import TunedStep
 
 PRECISIONS = ("auto", "float32", "bfloat16")
@@ -22,6 +23,8 @@ _global_generators = threading.RLock()
 def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and is_in_team() and "LOCAL_RANK" in os.environ:
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
     kind, _, number = name.partition(":")
     if name == "cpu":
         return torch.device(name)

@@ -2,13 +2,16 @@
 
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field
 
+import numpy as np
 import torch
 
+from tabmkit.training.checkpoint import Checkpoint, State
 from tabmkit.training.data import batches
 from tabmkit.training.schedules import SCHEDULES
+from tabmkit.training.spill import Spill
 from tabmkit.training.step import Step
 
 FLUSH_EVERY = 100
@@ -37,7 +40,11 @@ class Outcome:
 
 
 class Trainer:
-    """`validate` scores the module as it stands; `deadline` is on `time.monotonic`'s clock."""
+    """`validate` scores the module as it stands; `deadline` is on `time.monotonic`'s clock.
+
+    With `spill`, the step's rows are that one's buffer. With `checkpoint`, training goes on from
+    where it was saved, and `on_epoch` first hears of the earlier epochs again.
+    """
 
     def __init__(
         self,
@@ -46,21 +53,28 @@ class Trainer:
         *,
         deadline: float = math.inf,
         on_epoch: Callable[[Epoch], None] = lambda epoch: None,
+        spill: Spill | None = None,
+        checkpoint: Checkpoint | None = None,
     ) -> None:
         self.step, self.validate, self.deadline, self.on_epoch = step, validate, deadline, on_epoch
+        self.spill, self.checkpoint = spill, checkpoint
         self.settings = settings = step.settings
-        steps_per_epoch = math.ceil(len(step.rows) / settings.batch_size)
-        self.schedule = SCHEDULES[settings.schedule](settings, steps_per_epoch)
+        self.n_rows = len(step.rows) if spill is None else spill.n_rows
+        self.steps_per_epoch = math.ceil(self.n_rows / settings.batch_size)
+        self.schedule = SCHEDULES[settings.schedule](settings, self.steps_per_epoch)
         self.weights = step.optimizer.parameters.values
         self.average = self.weights.clone() if settings.average_steps else None
         self.best_state: dict[str, torch.Tensor] = {}
         self.outcome = Outcome()
+        self.loss_sum, self.n_seen = torch.zeros((), device=step.device), 0  # in this epoch
 
     def run(self) -> Outcome:
         """Leaves the module at its best epoch, also after Ctrl-C once an epoch has finished."""
+        if self.checkpoint is not None and (state := self.checkpoint.load()):
+            self._restore(state)
         try:
             while not self.outcome.stopped_by:
-                self.outcome.stopped_by = self._run_epoch() or ""
+                self._run_epoch()
         except KeyboardInterrupt:
             if not self.best_state:
                 raise
@@ -73,9 +87,15 @@ class Trainer:
         self.step.module.load_state_dict(self.best_state)
         return self.outcome
 
-    def _run_epoch(self) -> str | None:
-        train_loss = self._train()
-        number = len(self.outcome.epochs) + 1
+    def _run_epoch(self) -> None:
+        outcome, number = self.outcome, len(self.outcome.epochs) + 1
+        self._train()
+        is_cut_short = outcome.n_steps < number * self.steps_per_epoch
+        if is_cut_short:
+            # Before validation, which an unbroken run would not have made here.
+            self._save()
+        train_loss, self.n_seen = self.loss_sum.item() / self.n_seen, 0
+        self.loss_sum.zero_()
         started = time.monotonic()
         error, is_best = self._validate_and_keep(number)
         if number == 1:
@@ -83,30 +103,48 @@ class Trainer:
             self.deadline -= time.monotonic() - started
         reason = self.schedule.reason_to_stop(number, error)
         epoch = Epoch(number, train_loss, error, is_best, self.schedule.planned_epochs())
-        self.outcome.epochs.append(epoch)
+        outcome.epochs.append(epoch)
         self.on_epoch(epoch)
-        if not (math.isfinite(train_loss) and math.isfinite(error)):
-            return "divergence"
-        return reason or ("time_limit" if time.monotonic() > self.deadline else None)
+        is_finite = math.isfinite(train_loss) and math.isfinite(error)
+        outcome.stopped_by = (reason or "") if is_finite else "divergence"
+        if outcome.stopped_by or self.step.team.is_past(self.deadline):
+            if not is_cut_short:
+                self._save()
+            outcome.stopped_by = outcome.stopped_by or "time_limit"
 
-    def _train(self) -> float:
+    def _train(self) -> None:
         step, outcome = self.step, self.outcome
-        total, n_seen = torch.zeros((), device=step.device), 0
-        for indices in batches(
-            len(step.rows), self.settings.batch_size, step.n_orders, step.generator, step.device
-        ):
+        for indices in self._rest_of_epoch():
             step.optimizer.rate_factor.fill_(self.schedule.rate_factor(outcome.n_steps))
-            total.add_(step.update(indices), alpha=indices.shape[1])
-            n_seen += indices.shape[1]
+            self.loss_sum.add_(step.update(indices), alpha=indices.shape[1])
+            self.n_seen += indices.shape[1]
             outcome.n_steps += 1
             if self.average is not None:
                 horizon = min(self.settings.average_steps, 1 + outcome.n_steps / 5)
                 self.average.lerp_(self.weights, 1 / horizon)
             if outcome.n_steps % FLUSH_EVERY == 0:
                 step.optimizer.flush_vanishing()
-            if time.monotonic() > self.deadline:
+            if self.checkpoint is not None:
+                self.checkpoint.save_if_due(self._state)
+            if step.team.is_past(self.deadline):
                 break
-        return total.item() / n_seen
+
+    def _rest_of_epoch(self) -> Iterator[torch.Tensor]:
+        """The order follows from the seed and the place alone, so a checkpoint need not hold it."""
+        step, batch_size, epoch = self.step, self.settings.batch_size, len(self.outcome.epochs)
+        n_done = self.outcome.n_steps - epoch * self.steps_per_epoch
+        first, n_skipped = divmod(n_done, math.ceil(len(step.rows) / batch_size))
+        for chunk in range(first, math.ceil(self.n_rows / len(step.rows))):
+            n_rows = self.n_rows
+            if self.spill is not None:
+                n_rows = self.spill.load(epoch, chunk)
+                step.note_new_rows()
+            place = np.random.SeedSequence([step.generator.initial_seed(), epoch, chunk])
+            generator = torch.Generator().manual_seed(int(place.generate_state(1)[0]))
+            yield from batches(n_rows, batch_size, step.n_orders, generator, step.device)[
+                n_skipped:
+            ]
+            n_skipped = 0
 
     def _validate_and_keep(self, epoch: int) -> tuple[float, bool]:
         if self.average is not None:
@@ -121,3 +159,35 @@ class Trainer:
         if self.average is not None:
             self.weights.copy_(current)
         return error, is_best
+
+    def _save(self) -> None:
+        if self.checkpoint is not None:
+            self.checkpoint.save(self._state)
+
+    def _running_tensors(self) -> list[torch.Tensor]:
+        optimizer = self.step.optimizer
+        averages = [] if self.average is None else [self.average]
+        return [*optimizer.moments(), optimizer.count, self.loss_sum, *averages]
+
+    def _state(self) -> State:
+        return {
+            "module": self.step.module.state_dict(),
+            "best": self.best_state,
+            "running": self._running_tensors(),
+            "noise": {self.step.name: self.step.noise_state()},
+            "outcome": asdict(self.outcome),
+            "n_seen": self.n_seen,
+        }
+
+    def _restore(self, state: State) -> None:
+        self.step.module.load_state_dict(state["module"])
+        for tensor, stored in zip(self._running_tensors(), state["running"], strict=True):
+            tensor.copy_(stored)
+        if self.step.name in state["noise"]:
+            self.step.restore_noise(state["noise"][self.step.name])
+        self.best_state, self.n_seen = state["best"], state["n_seen"]
+        epochs = [Epoch(**fields) for fields in state["outcome"]["epochs"]]
+        self.outcome = Outcome(**state["outcome"] | {"epochs": epochs})
+        for epoch in epochs:
+            self.schedule.reason_to_stop(epoch.number, epoch.error)
+            self.on_epoch(epoch)

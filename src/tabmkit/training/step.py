@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from tabmkit.training.data import Rows
 from tabmkit.training.losses import Loss
 from tabmkit.training.optimizer import Optimizer
 from tabmkit.training.settings import TrainingSettings
+from tabmkit.training.team import ALONE, Team
 
 
 class Step(ABC):
@@ -25,8 +27,9 @@ class Step(ABC):
         settings: TrainingSettings,
         dtype: torch.dtype,
         generator: torch.Generator,
+        team: Team = ALONE,
     ) -> None:
-        self.module, self.rows, self.loss = module, rows, loss
+        self.module, self.rows, self.loss, self.team = module, rows, loss, team
         self.settings, self.dtype, self.generator = settings, dtype, generator
         self.device = rows.numeric.device
         self.optimizer = Optimizer(module, settings, dtype)
@@ -34,9 +37,29 @@ class Step(ABC):
 
     def update(self, indices: Tensor) -> Tensor:
         """One optimisation step on the rows `indices` (n_orders, batch); returns the loss."""
-        loss = self.compute_gradients(indices)
+        is_alone = self.team.size == 1
+        loss = self.compute_gradients(indices) if is_alone else self._compute_together(indices)
         self.optimizer.step()
         return loss
+
+    def _compute_together(self, indices: Tensor) -> Tensor:
+        own = indices[:, self.team.share_of(indices.shape[1])]
+        share = own.shape[1] / indices.shape[1]
+        # A process that gets no row of a short batch still draws its dropout, to stay in step.
+        loss = self.compute_gradients(own if share else indices[:, :1])
+        for tensor in (self.optimizer.parameters.gradients, loss):
+            self.team.add_up(tensor.mul_(share))
+        return loss
+
+    def note_new_rows(self) -> None:  # noqa: B027
+        """Called when `rows` has been overwritten in place."""
+
+    def noise_state(self) -> Any:
+        """Where dropout's random numbers stand. Only those of the CPU are kept."""
+        return torch.get_rng_state()
+
+    def restore_noise(self, state: Any) -> None:
+        torch.set_rng_state(state)
 
     @abstractmethod
     def compute_gradients(self, indices: Tensor) -> Tensor:
@@ -78,6 +101,8 @@ class PlainStep(Step):
             yield self._forward(rows, slice(start, start + size)).permute(1, 2, 0)
 
     def _forward(self, rows: Rows, batch: Tensor | slice, **extra: Tensor) -> Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
+        is_lowered = self.dtype == torch.bfloat16
+        # Within another autocast block, even a disabled one, the cache would keep old weights.
+        with torch.autocast(self.device.type, torch.bfloat16, is_lowered, cache_enabled=False):
             outputs = self.module(rows.numeric[batch], rows.categorical[batch], **extra)
         return outputs.to(rows.numeric.dtype)

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from tabmkit.atomic import atomic_path
 from tabmkit.tables import read_batches, write_batches
-from tabmkit.tables.atomic import atomic_path
 
 IDS = ["007", "1e5", "1.10", "NA", '=HYPERLINK("x")', "a,\tb\nc", "x\ry", "<r>é</r>", "9" * 20]
 SUFFIXES = [".csv", ".tsv", ".csv.gz", ".jsonl", ".parquet", ".feather", ".xlsx"]

@@ -4,12 +4,12 @@ import math
 from os import PathLike
 from typing import Any
 
+from tabmkit.atomic import atomic_path
 from tabmkit.estimators.page import figures
 from tabmkit.estimators.page.evidence import describe_rows
 from tabmkit.pages.canvas import import_extra
 from tabmkit.pages.templates import load_template
 from tabmkit.runtime import Predictor
-from tabmkit.tables.atomic import atomic_path
 
 
 def write_page(

@@ -13,10 +13,10 @@ except ModuleNotFoundError as error:
         "Exporting to ONNX needs the onnx package. Install it with: pip install onnx", name="onnx"
     ) from error
 
+from tabmkit.atomic import atomic_path
 from tabmkit.runtime.onnx_export.columns import add_inputs
 from tabmkit.runtime.onnx_export.graph import Graph, Value
 from tabmkit.runtime.onnx_export.network import member_outputs
-from tabmkit.tables.atomic import atomic_path
 
 if TYPE_CHECKING:
     from tabmkit.runtime.predictor import Predictor

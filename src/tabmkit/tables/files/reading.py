@@ -1,10 +1,11 @@
 """Read a table from a file: whole, as a pandas frame, or in batches of Arrow tables."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, Any
 
+from tabmkit.tables.files.several import SameColumns, find_files, joined
 from tabmkit.tables.files.sources import Source, open_source
 from tabmkit.tables.spelling import ROWS_BEFORE_KEY, SPELLING_KEY, UNNAMED, Spelling, dump_spellings
 
@@ -15,9 +16,11 @@ if TYPE_CHECKING:
 # Formats whose cells have no types of their own, or only some.
 _UNTYPED = ("csv", "tsv", "xlsx")
 
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
 
 def read_table(
-    source: str | os.PathLike[str] | IO[Any],
+    source: Paths | IO[Any],
     *,
     encoding: str | None = None,
     decimal: str | None = None,
@@ -30,35 +33,18 @@ def read_table(
 
     Parameters
     ----------
-    source : a path, an open file, or "-" for standard input.
+    source : a path, an open file, or "-" for standard input. A list of paths or a pattern, such
+        as "parts/*.csv", reads files with the same columns as one table.
     encoding : of a text file, such as "cp1252". The default is UTF-8.
     decimal : the decimal mark, "." or ",", for a file whose numbers leave it open.
     day_first : whether 03/04/2025 is 3 April, for a file whose dates leave it open.
     """
-    import pyarrow as pa
-
-    from tabmkit.tables.files.conversion import converted
-    from tabmkit.tables.files.survey import survey
-
-    _check_options(decimal, day_first)
-    with _opened(source, encoding) as (file, delimiter, batches):
-        table = pa.concat_tables(batches)
-    spellings = survey(table, delimiter, decimal, day_first)
-    columns = dict(zip(table.column_names, table.columns, strict=True))
-    del table
-    for name, column in list(columns.items()):
-        if name.startswith(UNNAMED) and column.null_count == len(column):
-            del columns[name]
-        elif file.format in _UNTYPED and pa.types.is_large_string(column.type):
-            columns[name] = converted(column, spellings.get(name, Spelling()))
-    frame = _to_pandas(columns)
-    if spellings:
-        frame.attrs[SPELLING_KEY] = dump_spellings(spellings)
-    return frame
+    files = TableFiles(source, encoding, decimal, day_first)
+    return files.frame(list(files.batches()))
 
 
 def read_batches(
-    source: str | os.PathLike[str] | IO[Any],
+    source: Paths | IO[Any],
     *,
     encoding: str | None = None,
     decimal: str | None = None,
@@ -71,21 +57,75 @@ def read_batches(
     tells it the file's decimal mark and day order. `batch.select([name])` keeps that metadata,
     so pass a target to `Target.read` in that form. The options are those of `read_table`.
     """
-    from tabmkit.tables.files.survey import survey
+    files = TableFiles(source, encoding, decimal, day_first)
+    spellings, n_rows = "", 0
+    for batch in files.batches():
+        if batch.num_rows:
+            if n_rows == files.starts[-1]:
+                spellings = dump_spellings(files.survey(batch))
+            yield annotated(batch, spellings, n_rows)
+            n_rows += batch.num_rows
+    if not n_rows:
+        yield batch
 
-    _check_options(decimal, day_first)
-    with _opened(source, encoding) as (_, delimiter, batches):
-        spellings, n_rows = "", 0
-        for batch in batches:
-            if batch.num_rows:
-                spellings = spellings or dump_spellings(
-                    survey(batch, delimiter, decimal, day_first)
-                )
-                metadata = {SPELLING_KEY: spellings, ROWS_BEFORE_KEY: str(n_rows)}
-                yield batch.replace_schema_metadata(metadata)
-                n_rows += batch.num_rows
-        if not n_rows:
-            yield batch
+
+def annotated(batch: "pa.Table", spellings: str, rows_before: int) -> "pa.Table":
+    return batch.replace_schema_metadata(
+        {SPELLING_KEY: spellings, ROWS_BEFORE_KEY: str(rows_before)}
+    )
+
+
+class TableFiles:
+    """One file, or several with the same columns. What it knows of them, it learns by reading."""
+
+    def __init__(
+        self, source: Any, encoding: str | None, decimal: str | None, day_first: bool | None
+    ) -> None:
+        _check_options(decimal, day_first)
+        self.sources = find_files(source)
+        self.encoding, self.decimal, self.day_first = encoding, decimal, day_first
+        self.labels: list[str] = []
+        self.starts: list[int] = []  # how many rows come before each file
+
+    def batches(self) -> Iterator["pa.Table"]:
+        """At least one from each file, with text left as text."""
+        self.labels, self.starts, n_rows = [], [], 0
+        columns = SameColumns()
+        for source in self.sources:
+            with _opened(source, self.encoding) as (file, self.delimiter, batches):
+                self.is_untyped = file.format in _UNTYPED
+                self.labels.append(file.label)
+                self.starts.append(n_rows)
+                for batch in batches:
+                    n_rows += batch.num_rows
+                    is_alone = len(self.sources) == 1
+                    yield batch if is_alone else columns.conform(batch, file, self.delimiter)
+
+    def survey(self, table: "pa.Table") -> dict[str, Spelling]:
+        from tabmkit.tables.files.survey import survey
+
+        return survey(table, self.delimiter, self.decimal, self.day_first)
+
+    def frame(self, batches: list["pa.Table"]) -> "pd.DataFrame":
+        """Empties `batches`, so that each column's text is freed once it is converted."""
+        import pyarrow as pa
+
+        from tabmkit.tables.files.conversion import converted
+
+        table = joined(batches)
+        batches.clear()
+        spellings = self.survey(table)
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        del table
+        for name, column in list(columns.items()):
+            if name.startswith(UNNAMED) and column.null_count == len(column):
+                del columns[name]
+            elif self.is_untyped and pa.types.is_large_string(column.type):
+                columns[name] = converted(column, spellings.get(name, Spelling()))
+        frame = _to_pandas(columns)
+        if spellings:
+            frame.attrs[SPELLING_KEY] = dump_spellings(spellings)
+        return frame
 
 
 def _check_options(decimal: str | None, day_first: bool | None) -> None:

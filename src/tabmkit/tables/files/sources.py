@@ -122,7 +122,10 @@ class _Borrowed(io.BytesIO):
 def _existing(source: Any) -> Path:
     path = Path(source).expanduser()
     if path.is_dir():
-        raise IsADirectoryError(f"{source} is a folder. Give the path of one file.")
+        pattern = str(Path(source) / "*.parquet")
+        raise IsADirectoryError(
+            f"{source} is a folder. Give the path of one file, or a pattern such as {pattern!r}."
+        )
     if not path.exists():
         raise FileNotFoundError(f"{source} does not exist. Check the path.")
     return path

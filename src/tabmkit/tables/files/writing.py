@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from tabmkit.tables.atomic import atomic_path
+from tabmkit.atomic import atomic_path
 from tabmkit.tables.files.sources import COMPRESSORS, FORMAT_OF_SUFFIX
 
 Batch = Mapping[str, Any]

@@ -12,13 +12,25 @@ class MaskPool:
     def __init__(self, p: float, size: int, dtype: torch.dtype, generator: torch.Generator) -> None:
         self.p, self.generator = p, generator
         self.strip = torch.empty(size + POOL_SLACK, dtype=dtype)
-        self.starts: list[int] = []
+        self._draw()
 
     def apply(self, hidden: Tensor) -> None:
         if not self.starts:
-            self.strip.copy_(torch.rand(len(self.strip), generator=self.generator) >= self.p)
-            self.starts = torch.randperm(POOL_SLACK, generator=self.generator)[:2048].tolist()
+            self._draw()
         hidden.mul_(self.strip.as_strided(hidden.shape, hidden.stride(), self.starts.pop()))
+
+    def state(self) -> tuple[Tensor, int]:
+        return self.drawn_from, len(self.starts)
+
+    def restore(self, drawn_from: Tensor, n_left: int) -> None:
+        self.generator.set_state(drawn_from)
+        self._draw()
+        del self.starts[n_left:]
+
+    def _draw(self) -> None:
+        self.drawn_from = self.generator.get_state()
+        self.strip.copy_(torch.rand(len(self.strip), generator=self.generator) >= self.p)
+        self.starts = torch.randperm(POOL_SLACK, generator=self.generator)[:2048].tolist()
 
 
 class FreshMasks:

@@ -89,7 +89,7 @@ class PiecewiseEmbedder:
 
     def forward(self, rows: Rows, indices: Tensor, *, out: Tensor) -> None:
         if rows not in self.bins_of:
-            self.bins_of[rows] = self._find_bins(rows.numeric)
+            self.find_bins(rows)
         shape = len(self.left), len(indices)
         bins, share = self.index_scratch("bins", *shape), self.scratch("share", *shape)
         bins.copy_(self.bins_of[rows].index_select(0, indices).T)
@@ -119,12 +119,13 @@ class PiecewiseEmbedder:
         weighted = self.edge_gradient.mul_(embedding.edges[:, None])
         torch.sum(weighted, 2, out=gradient_of(embedding.weight))
 
-    def _find_bins(self, numeric: Tensor) -> Tensor:
-        inner = inner_edges(self.embedding)
-        bins = torch.empty_like(numeric, dtype=torch.int16)
-        for values, found in zip(numeric.split(4096), bins.split(4096), strict=True):
+    def find_bins(self, rows: Rows) -> None:
+        """In the same memory each time, where a recorded CUDA graph will look for them."""
+        if rows not in self.bins_of:
+            self.bins_of[rows] = torch.empty_like(rows.numeric, dtype=torch.int16)
+        inner, bins = inner_edges(self.embedding), self.bins_of[rows]
+        for values, found in zip(rows.numeric.split(4096), bins.split(4096), strict=True):
             found.copy_(torch.searchsorted(inner, values.T.contiguous(), right=True).T)
-        return bins
 
 
 Embedder = AutogradEmbedder | CosineEmbedder | PiecewiseEmbedder

@@ -11,6 +11,7 @@ from tabmkit.nn import TabM
 from tabmkit.training.data import Rows
 from tabmkit.training.step import Step
 from tabmkit.training.tuned.dropout import FreshMasks, MaskPool
+from tabmkit.training.tuned.embedders import PiecewiseEmbedder
 from tabmkit.training.tuned.inputs import Inputs
 from tabmkit.training.tuned.layers import WorkingNetwork
 from tabmkit.training.tuned.members import MemberBlock, Workspace
@@ -44,6 +45,17 @@ class TunedStep(Step):
             return None
         size = self.workspace.activations.shape[-1]
         return MaskPool(self.model.dropout.p, size, self.dtype, self.generator)
+
+    def noise_state(self) -> Any:
+        return self.masks.state() if isinstance(self.masks, MaskPool) else None
+
+    def restore_noise(self, state: Any) -> None:
+        if isinstance(self.masks, MaskPool):
+            self.masks.restore(*state)
+
+    def note_new_rows(self) -> None:
+        if isinstance(self.inputs.embedder, PiecewiseEmbedder):
+            self.inputs.embedder.find_bins(self.rows)
 
     @torch.no_grad()
     def compute_gradients(self, indices: Tensor) -> Tensor:

@@ -26,6 +26,8 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise type(error)(f"Cannot write {given}: {error.strerror}.") from error
     try:
         yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())  # Or a power cut could leave the new name on an empty file.
         if final.exists():
             shutil.copymode(final, temporary)
         temporary.replace(final)

@@ -1,0 +1,146 @@
+"""Training rows from files: all of them, or a sample and a way to stream the remainder."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tabmkit.tables.columns import CellError
+from tabmkit.tables.files.reading import TableFiles
+from tabmkit.tables.memory import footprint, memory_for_a_table
+from tabmkit.tables.names import find_column
+from tabmkit.tables.sampling import Sampler
+from tabmkit.tables.streaming import Remainder, can_be_read_again, located
+from tabmkit.tables.target import infer_task
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that the user has named. The last two hold one name or none."""
+
+    targets: list[str]
+    dropped: list[str]
+    time: list[str]
+    group: list[str]
+
+    @classmethod
+    def of(cls, *named: str | Sequence[str] | None) -> "Roles":
+        roles = cls(*([] if n is None else [n] if isinstance(n, str) else list(n) for n in named))
+        if not roles.targets:
+            raise ValueError("No target was given. Name the column to predict.")
+        if roles.time and roles.group:
+            raise ValueError(
+                "Validation goes by --time-column or by --group-column. Give only one."
+            )
+        return roles
+
+    def found_in(self, columns: list[str]) -> "Roles":
+        """With each name spelt as the table spells it."""
+        typed = self.targets, self.dropped, self.time, self.group
+        targets, *others = ([*dict.fromkeys(find_column(n, columns) for n in own)] for own in typed)
+        for flag, names in zip(("--drop", "--time-column", "--group-column"), others, strict=True):
+            if both := [name for name in names if name in targets]:
+                raise ValueError(f"Column {both[0]!r} is the target. Remove it from {flag}.")
+        return Roles(targets, *others)
+
+    def features(self, frame: "pd.DataFrame") -> "pd.DataFrame":
+        X = frame.drop(columns=self.targets + self.dropped + self.group, errors="ignore")
+        if X.columns.empty:
+            raise ValueError("No column is left to predict from. Keep one besides the target.")
+        return X
+
+    def truth(self, frame: "pd.DataFrame") -> Any:
+        return frame[self.targets if len(self.targets) > 1 else self.targets[0]]
+
+
+@dataclass(frozen=True)
+class Labelled:
+    files: TableFiles
+    task: str
+    X: "pd.DataFrame"
+    y: Any
+    given: dict[str, Any]  # what else `fit` needs: groups, times and the remainder
+    rows: np.ndarray | None  # where each row stands in the files, unless all are here
+
+    @contextmanager
+    def cells_located(self) -> Iterator[None]:
+        """Errors name a cell by its place in the files, and not by that in the sample."""
+        with _cells_located(self.files, self.rows):
+            yield
+
+
+def read_labelled(
+    files: TableFiles, roles: Roles, task: str | None, stream: bool | None
+) -> Labelled:
+    """Reads every row once, so that a damaged file is found before anything is trained."""
+    if stream and not can_be_read_again(files):
+        raise ValueError("Streaming reads a table twice, which a pipe does not allow. Use a file.")
+    batches = files.batches()
+    held = [next(batches)]
+    roles = roles.found_in(held[0].column_names)
+    room = memory_for_a_table() if stream is None and can_be_read_again(files) else np.inf
+    if not stream and _all_fit(batches, held, room):
+        return _labelled(files, roles, task, files.frame(held))
+
+    sampler = Sampler(roles.targets[0])
+    for batch in chain(_emptying(held), batches):
+        sampler.add(batch)
+    if task is None and sampler.n_rows:
+        table, rows = sampler.sample(with_every_class=True)
+        task = _task(files, roles.truth(files.frame([table.select(roles.targets)])), rows)
+    table, rows = sampler.sample(with_every_class=task == "classification")
+    remainder = Remainder(
+        files, table, rows, sampler.n_rows, roles.targets, roles.time, roles.group
+    )
+    return _labelled(files, roles, task, files.frame([table]), remainder)
+
+
+def _all_fit(batches: Iterator["pa.Table"], held: list["pa.Table"], room: float) -> bool:
+    """Moves batches into `held` until there is no more, or no more room."""
+    room -= footprint(held[0])
+    while room >= 0 and (batch := next(batches, None)) is not None:
+        held.append(batch)
+        room -= footprint(batch)
+    return room >= 0
+
+
+def _emptying(batches: list["pa.Table"]) -> Iterator["pa.Table"]:
+    while batches:
+        yield batches.pop(0)
+
+
+def _labelled(
+    files: TableFiles,
+    roles: Roles,
+    task: str | None,
+    frame: "pd.DataFrame",
+    remainder: Remainder | None = None,
+) -> Labelled:
+    if not len(frame):
+        raise ValueError("The table has a header but no rows. Give one with rows to train on.")
+    splits = {"times": roles.time, "groups": roles.group}
+    given = {key: frame[names[0]] for key, names in splits.items() if names}
+    y, rows = roles.truth(frame), remainder.sampled_rows if remainder else None
+    task = task or _task(files, y, rows)
+    return Labelled(files, task, roles.features(frame), y, given | {"remainder": remainder}, rows)
+
+
+def _task(files: TableFiles, y: Any, rows: np.ndarray | None) -> str:
+    with _cells_located(files, rows):
+        return infer_task(y)
+
+
+@contextmanager
+def _cells_located(files: TableFiles, rows: np.ndarray | None) -> Iterator[None]:
+    try:
+        yield
+    except CellError as error:
+        in_files = error if rows is None else error.renumbered(int(rows[error.args[1]]))
+        raise located(in_files, files) from None

@@ -1,0 +1,136 @@
+"""The rows of files that a sample left out, read again a batch at a time."""
+
+import hashlib
+import os
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from copy import copy
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tabmkit.tables.columns import CellError
+from tabmkit.tables.files.reading import TableFiles, annotated
+from tabmkit.tables.frames import as_cells
+from tabmkit.tables.schema import Schema, infer_schema
+from tabmkit.tables.spelling import MISSING_LEVEL, dump_spellings, level_of
+from tabmkit.tables.splits import missing_time
+from tabmkit.tables.target import Target
+from tabmkit.tables.typed import TypedTable
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+def can_be_read_again(files: TableFiles) -> bool:
+    def is_pipe(path: Path) -> bool:
+        return path.exists() and not path.is_file() and not path.is_dir()
+
+    return all(
+        isinstance(source, str | os.PathLike) and source != "-" and not is_pipe(Path(source))
+        for source in files.sources
+    )
+
+
+def located(error: CellError, files: TableFiles) -> ValueError:
+    """For a row that is counted through all files: the error with its file, and its row there."""
+    if len(files.sources) == 1:
+        return ValueError(str(error))
+    at = bisect_right(files.starts, error.args[1]) - 1
+    return ValueError(f"{files.labels[at]}: {error.renumbered(error.args[1] - files.starts[at])}")
+
+
+class Remainder:
+    """`sample` holds the rows `sampled_rows` as the files have them. `time` and `group` name the
+    column that chooses the validation rows, if one does."""
+
+    def __init__(
+        self,
+        files: TableFiles,
+        sample: "pa.Table",
+        sampled_rows: np.ndarray,
+        n_table_rows: int,
+        targets: list[str],
+        time: list[str],
+        group: list[str],
+    ) -> None:
+        self.files, self.sampled_rows, self.n_table_rows = copy(files), sampled_rows, n_table_rows
+        # A worker on a cluster has another working directory.
+        self.files.sources = [Path(source).expanduser().absolute() for source in files.sources]
+        self.targets, self.time, self.group = targets, time, group
+        self.spellings = dump_spellings(files.survey(sample))
+        self.split_by = annotated(sample.select(time + group), self.spellings, 0)
+        self.sizes = self._sizes()
+
+    def read(
+        self, schema: Schema, target: Target, validation: np.ndarray
+    ) -> Iterator[tuple[TypedTable, np.ndarray]]:
+        """Leaves out what would give away `validation`, which are rows of the sample."""
+        may_train, start = self._guard(validation), 0
+        for batch in self.files.batches():
+            batch, stop = annotated(batch, self.spellings, start), start + batch.num_rows
+            sampled = self.sampled_rows[slice(*self.sampled_rows.searchsorted([start, stop]))]
+            if len(sampled) < batch.num_rows:
+                table, truth, is_kept = self._read_batch(batch, schema, target, may_train, start)
+                is_kept[sampled - start] = False
+                if is_kept.any():
+                    yield table.take(np.flatnonzero(is_kept)), truth[is_kept]
+            start = stop
+        if self._sizes() != self.sizes:
+            raise ValueError("The files changed while they were read. Fit again when they rest.")
+
+    def checksum(self) -> bytes:
+        digests = []
+        for path in self.files.sources:
+            with path.open("rb") as file:
+                digests.append(hashlib.file_digest(file, "sha256").digest())
+        return b"".join(digests)
+
+    def _sizes(self) -> list[int]:
+        return [path.stat().st_size for path in self.files.sources]
+
+    def _read_batch(
+        self,
+        batch: "pa.Table",
+        schema: Schema,
+        target: Target,
+        may_train: Callable[["pa.Table", int], np.ndarray],
+        start: int,
+    ) -> tuple[TypedTable, np.ndarray, np.ndarray]:
+        try:
+            truth = target.read(batch.select(self.targets))
+            return schema.read(batch, warn=False), truth, may_train(batch, start)
+        except CellError as error:
+            raise located(error, self.files) from None
+        except ValueError as error:
+            raise ValueError(f"{self.files.labels[-1]}: {error}") from None
+
+    def _guard(self, validation: np.ndarray) -> Callable[["pa.Table", int], np.ndarray]:
+        """Which rows of a batch lie before the validation rows, or in none of their groups."""
+        if self.time:
+            clock, times = infer_schema(self.split_by)
+            earliest = times.numbers[validation, 0].min()
+
+            def is_earlier(batch: "pa.Table", start: int) -> np.ndarray:
+                own = clock.read(batch, warn=False).numbers[:, 0]
+                if np.isnan(own).any():
+                    error = missing_time(self.time[0], np.isnan(own))
+                    raise error.renumbered(start + error.args[1])
+                return own < earliest
+
+            return is_earlier
+        if self.group:
+            levels, index = self._groups(self.split_by)
+            held = {levels[at] for at in np.unique(index[validation])} - {MISSING_LEVEL}
+
+            def is_apart(batch: "pa.Table", start: int) -> np.ndarray:
+                levels, index = self._groups(batch)
+                return np.array([level not in held for level in levels])[index]
+
+            return is_apart
+        return lambda batch, start: np.ones(batch.num_rows, bool)
+
+    def _groups(self, table: "pa.Table") -> tuple[list[str], np.ndarray]:
+        cells = as_cells(self.group[0], table[self.group[0]]).distinct
+        return [level_of(value) for value in cells.values], cells.index

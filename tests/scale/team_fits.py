@@ -1,0 +1,76 @@
+"""What each process of a team runs. Results go to files named by the case and the rank."""
+
+import os
+import signal
+import sys
+from itertools import count
+from pathlib import Path
+
+import torch
+from sklearn.datasets import make_classification
+
+from tabmkit import TabMClassifier
+from tabmkit.cli import main as command
+from tabmkit.training.step import Step
+
+# 129 training rows leave a last batch of one, which only one process gets.
+X, Y = make_classification(161, 6, random_state=0)
+SETTINGS = {"k": 3, "d_block": 16, "batch_size": 32, "max_epochs": 3, "n_bags": 1, "dropout": 0.0}
+SETTINGS |= {"device": "cpu", "precision": "float32", "n_jobs": 1, "random_state": 0}
+CASES = {
+    "own batches": {"class_weight": {0: 3}},
+    "shared batches": {"preset": "paper"},
+    "bag": {"n_bags": 2},
+}
+
+
+def fit(**settings):
+    return TabMClassifier(**SETTINGS | settings).fit(X, Y)
+
+
+def stop_in_step(number, how):
+    update, calls = Step.update, count(1)
+
+    def update_or_stop(*arguments):
+        if next(calls) == number:
+            os.kill(os.getpid(), how)
+        return update(*arguments)
+
+    Step.update = update_or_stop
+
+
+def together(folder, rank):
+    more = {
+        "timed": {"preset": "best", "time_limit": 1.5, "random_state": None},
+        "unbroken": {"dropout": 0.2},
+        "begun": {"dropout": 0.2, "checkpoint_dir": folder / f"kept {rank}", "time_limit": 1e-9},
+        "resumed": {"dropout": 0.2, "checkpoint_dir": folder / f"kept {rank}"},
+    }
+    for case, settings in (CASES | more).items():
+        fit(**settings).save(folder / f"{case} {rank}")
+    try:
+        fit(k=2 + rank)
+    except ValueError as error:
+        (folder / f"refusal {rank}").write_text(str(error))
+    assert not torch.distributed.is_initialized()
+    options = ["--target=y", "--stream", "--set=max_epochs=1", "--set=k=2", "--set=n_bags=1"]
+    command(["fit", str(folder / "table.csv"), "-o", str(folder / f"command {rank}"), *options])
+
+
+def with_a_loss(how):
+    """Without torchrun, which would end the survivor itself."""
+    if not (child := os.fork()):
+        os.environ["RANK"] = "1"
+        stop_in_step(4, how)
+        fit()
+    try:
+        fit()
+    finally:
+        os.kill(child, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    if sys.argv[1].startswith("SIG"):
+        with_a_loss(getattr(signal, sys.argv[1]))
+    else:
+        together(Path(sys.argv[1]), int(os.environ["RANK"]))
