@@ -145,15 +145,20 @@ def test_every_input_matches_the_plain_step(n_numeric, cardinalities, n_blocks, 
 @pytest.mark.parametrize("variant", ["tabm", "mini", "packed"])
 def test_dropout_matches_the_plain_step_given_the_same_masks(variant):
     plain, tuned = make_steps(variant=variant, dropout=0.3)
-    drawn, apply = [], tuned.masks.apply
+    drawn, apply = [], tuned.activation.apply
 
-    def record(hidden):
+    def record(bits):
+        hidden = bits.view(tuned.dtype)
+        signs = torch.where(hidden > 0, 1, -1).to(tuned.dtype)
         mask = torch.ones_like(hidden)
-        apply(mask)
+        starts = list(tuned.activation.starts)
+        apply(mask.view(bits.dtype))
+        tuned.activation.starts = starts  # The next mask is the same one.
+        apply(bits)
         drawn.append(mask)
-        hidden.mul_(mask)
+        assert torch.equal(hidden > 0, signs * mask > 0)
 
-    tuned.masks.apply = record
+    tuned.activation.apply = record
     indices = batch(plain)
     loss = tuned.compute_gradients(indices)
     by_layer = [torch.cat(drawn[depth::3]).transpose(0, 1) for depth in range(3)]

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from tabmkit.training.tuned import TunedStep
-from tabmkit.training.tuned.dropout import FreshMasks
+from tabmkit.training.tuned.activation import FreshDropout, Relu
 
 # Ordinary steps before recording, during which libraries and caches set themselves up.
 WARM_UP_STEPS = 3
@@ -33,8 +33,8 @@ class CudaGraphStep(TunedStep):
         return self.model.k
 
     @cached_property
-    def masks(self) -> FreshMasks | None:
-        return FreshMasks(self.model.dropout.p) if self.model.dropout.p else None
+    def activation(self) -> Relu:
+        return FreshDropout(self.model.dropout.p) if self.model.dropout.p else Relu()
 
     def update(self, indices: Tensor) -> Tensor:
         size, eager_update = indices.shape[1], super().update

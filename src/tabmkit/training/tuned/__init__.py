@@ -16,6 +16,7 @@ give the gradients of all the adapters around H:
 
 The last holds because H = Z * s + b wherever G is not zero, and it spares keeping Z, the output
 of the product. The gradient at Z is G * r' * s, so both adapters are passed in one multiplication.
+In the last layer G comes from the head, so c is the head's weight times its gradient.
 
 The first layer folds r into the weight instead, W_i = r[:, None] * W. All members then read the
 same X, and columns that nothing trains, such as one-hot ones, need no gradient of their own.

@@ -39,8 +39,9 @@ class Inputs:
         if self.embedder is not None:
             self.embedder.load(training=training)
 
-    def forward(self, rows: Rows, indices: Tensor, group: slice) -> None:
+    def forward(self, rows: Rows, indices: Tensor, blocks: list[MemberBlock]) -> None:
         """Prepare the batches `indices`, (1 or the group's members, batch)."""
+        group = slice(blocks[0].members.start, blocks[-1].members.stop)
         self.n_batches, self.n_rows = indices.shape
         self.group, flat = group, indices.flatten()
         x = self.scratch("x", self.network.d_dense, len(flat))
@@ -57,11 +58,14 @@ class Inputs:
             if self.n_batches > 1:
                 members = members.expand(-1, self.n_rows).reshape(-1, 1)
             self.looked_up = self.wide.forward(codes[:, self.n_narrow :], members)
-        self.x = x.view(len(x), *indices.shape).transpose(0, 1)
+        self.x = x.view(len(x), *indices.shape).transpose(0, 1).expand(blocks[0].size, -1, -1)
+        if x.is_cpu and x.dtype == torch.bfloat16:
+            # Otherwise oneDNN makes this copy for each product, and transposes it slowly.
+            self.x = self.scratch("stack", *self.x.shape).copy_(self.x)
 
     def dense_for(self, block: MemberBlock) -> Tensor:
         """(members, columns, rows)"""
-        return self.x.expand(block.size, -1, -1)
+        return self.x[: block.size]
 
     def looked_up_for(self, block: MemberBlock) -> Tensor | None:
         """(members, rows, d_block)"""
@@ -78,22 +82,24 @@ class Inputs:
             looked_up.copy_(gradient)
         if self.embedder is None:
             return
-        by_member = self.scratch("by member", block.size, self.d_numeric, self.n_rows)
-        block.input_gradient(gradient, out=by_member)
-        total = self.exact_scratch("total", self.d_numeric, self.n_batches, self.n_rows)
-        if self.n_batches > 1:
-            total.copy_(by_member.transpose(0, 1))
-            return
-        summed = torch.sum(by_member, 0, out=self.scratch("summed", *by_member.shape[1:]))
-        is_first = block.members.start == self.group.start
-        (total.copy_ if is_first else total.add_)(summed[:, None])
+        adds = block.members.start > self.group.start
+        block.input_gradient(gradient, out=self._stacked_gradient()[: block.size], add=adds)
 
     def backward(self) -> None:
         if self.wide is not None:
             self.wide.backward(self.looked_up)
-        if self.embedder is not None:
-            total = self.exact_scratch("total", self.d_numeric, self.n_batches, self.n_rows)
-            self.embedder.backward(total.view(self.model.n_numeric, -1, total[0].numel()))
+        if self.embedder is None:
+            return
+        stacked = self._stacked_gradient()
+        if self.n_batches == 1:
+            stacked = torch.sum(stacked, 0, out=self.scratch("summed", *stacked.shape[1:]))[None]
+        total = self.exact_scratch("total", self.d_numeric, self.n_batches, self.n_rows)
+        total.copy_(stacked.transpose(0, 1))
+        self.embedder.backward(total.view(self.model.n_numeric, -1, total[0].numel()))
+
+    def _stacked_gradient(self) -> Tensor:
+        """Of x's embedded columns, for each place in a block, summed over the group's blocks."""
+        return self.scratch("stacked gradient", len(self.x), self.d_numeric, self.n_rows)
 
     def finish(self) -> None:
         if self.embedder is not None:

@@ -22,7 +22,7 @@ class WorkingLayer:
         self.own, self.next_r = own, next_r
         self.source = own.weight.detach()[..., :d_in, :]
         self.weight = torch.empty_like(self.source, dtype=dtype)
-        self.weight_gradient = gradient_of(own.weight)[..., :d_in, :]
+        self.weight_gradient = torch.empty_like(self.weight)
 
         def per_member() -> Tensor:
             return self.weight.new_empty(k, 1, own.weight.shape[-1])
@@ -45,9 +45,11 @@ class WorkingLayer:
             torch.mul(self.r_next, self.s, out=self.r_next_s)
 
     def finish(self, dropout_factor: float) -> None:
-        """Turn the sums t and c into the adapters' gradients."""
+        """Turn the sums into the parameters' gradients."""
+        weight_gradient = gradient_of(self.own.weight)[..., : self.weight.shape[-2], :]
+        weight_gradient.copy_(self.weight_gradient)
         if dropout_factor != 1:
-            self.weight_gradient.mul_(dropout_factor)
+            weight_gradient.mul_(dropout_factor)
         bias_gradient = gradient_of(self.own.bias)
         t = self.t[:, 0].to(bias_gradient.dtype)
         bias_gradient.copy_(t.sum(0) if bias_gradient.ndim == 1 else t)
@@ -96,6 +98,8 @@ class WorkingNetwork:
         torch.mul(self.model.head.weight.mT, self.dropout_factor, out=self.head[:, : self.d_out])
 
     def finish(self) -> None:
+        if (c := self.layers[-1].c) is not None:
+            torch.sum(self.head_gradient * self.head[:, : self.d_out], 1, keepdim=True, out=c)
         for depth, layer in enumerate(self.layers):
             layer.finish(self.dropout_factor if depth else 1.0)
         head_gradient = gradient_of(self.model.head.weight)

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tabmkit.training.tuned.dropout import FreshMasks, MaskPool
+from tabmkit.training.tuned.activation import Relu, as_bits, zero_where_inactive
 from tabmkit.training.tuned.layers import WorkingLayer, WorkingNetwork, gradient_of
-from tabmkit.training.tuned.products import add_weight_gradient, multiply
-
-_zero_where_inactive = torch.ops.aten.threshold_backward.grad_input
+from tabmkit.training.tuned.products import multiply
 
 
 class Workspace:
@@ -27,6 +25,8 @@ class LayerViews:
 
     hidden: Tensor  # H
     scaled: Tensor  # H * r' on the way forward, and G on the way back
+    hidden_bits: Tensor
+    scaled_bits: Tensor
     weight: Tensor
     weight_gradient: Tensor
     bias: Tensor
@@ -49,6 +49,8 @@ class LayerViews:
         return cls(
             hidden,
             scaled,
+            as_bits(hidden),
+            as_bits(scaled),
             layer.weight[own],
             layer.weight_gradient[own],
             layer.bias[members],
@@ -68,19 +70,22 @@ class MemberBlock:
             LayerViews.of(layer, members, *(b[: shape.numel()].view(shape) for b in buffers))
             for layer, buffers in zip(network.layers, workspace.activations, strict=True)
         ]
-        self.folded, self.folded_gradient, self.spare = workspace.folded[:, : self.size]
+        # Sums over the blocks start afresh with the first, and `unfolded` ends with the last.
+        self.adds = members.start > 0 and network.layers[0].weight.ndim == 2
+        self.is_last = members.stop == network.model.k
+        self.folded, self.folded_gradient, self.unfolded = workspace.folded[:, : self.size]
+        self.all_unfolded = workspace.folded[2]
         self.r = self.r_gradient = None
         if network.first_r is None or network.first_r_gradient is None:
             self.folded = self.layers[0].weight
+            self.folded_gradient = self.layers[0].weight_gradient
         else:
             self.r, self.r_gradient = network.first_r[members], network.first_r_gradient[members]
         self.head, self.head_gradient = network.head[members], network.head_gradient[members]
         self.head_bias = network.model.head.bias.detach()[members, :, None]
         self.head_bias_gradient = gradient_of(network.model.head.bias)[members]
 
-    def forward(
-        self, x: Tensor, looked_up: Tensor | None, masks: MaskPool | FreshMasks | None
-    ) -> Tensor:
+    def forward(self, x: Tensor, looked_up: Tensor | None, activation: Relu) -> Tensor:
         """Outputs (members, d_out, rows) for x (members, columns, rows)."""
         first = self.layers[0]
         if self.r is not None:
@@ -97,9 +102,7 @@ class MemberBlock:
                 hidden.add_(layer.bias)
             else:
                 torch.addcmul(layer.bias, hidden, layer.s, out=hidden)
-            hidden.relu_()
-            if masks is not None:
-                masks.apply(hidden)
+            activation.apply(layer.hidden_bits)
             if layer.r_next is not None:
                 torch.mul(hidden, layer.r_next, out=layer.scaled)
             previous = layer
@@ -115,29 +118,32 @@ class MemberBlock:
         for depth in reversed(range(len(self.layers))):
             layer = self.layers[depth]
             gradient = layer.scaled
-            _zero_where_inactive(gradient, layer.hidden, 0, grad_input=gradient)
+            zero_where_inactive(layer.scaled_bits, layer.hidden_bits)
             torch.sum(gradient, 1, keepdim=True, out=layer.t)
-            if layer.r_next_s is not None:
+            if layer.r_next is not None:
                 torch.sum(layer.hidden.mul_(gradient), 1, keepdim=True, out=layer.c)
+            if layer.r_next_s is not None:
                 gradient.mul_(layer.r_next_s)
             if depth:
                 below = self.layers[depth - 1]
-                add_weight_gradient(below.output, gradient, out=layer.weight_gradient)
+                multiply(below.output.mT, gradient, out=layer.weight_gradient, add=self.adds)
                 multiply(gradient, layer.weight.mT, out=below.scaled)
         multiply(x, gradient, out=self.folded_gradient)
         self._unfold()
         return gradient
 
-    def input_gradient(self, gradient: Tensor, *, out: Tensor) -> None:
+    def input_gradient(self, gradient: Tensor, *, out: Tensor, add: bool) -> None:
         """The gradient of x's first columns, as many as out (members, columns, rows) has."""
-        multiply(self.folded[:, : out.shape[1]], gradient.mT, out=out)
+        multiply(self.folded[:, : out.shape[1]], gradient.mT, out=out, add=add)
 
     def _unfold(self) -> None:
-        first = self.layers[0]
         if self.r is None or self.r_gradient is None:
-            first.weight_gradient.copy_(self.folded_gradient)
             return
-        torch.mul(self.folded_gradient, first.weight, out=self.spare)
-        self.r_gradient.copy_(self.spare.sum(2))
-        torch.sum(self.folded_gradient.mul_(self.r), 0, out=self.spare[0])
-        first.weight_gradient.add_(self.spare[0])
+        first = self.layers[0]
+        if self.adds:
+            self.unfolded.addcmul_(self.folded_gradient, self.r)
+        else:
+            torch.mul(self.folded_gradient, self.r, out=self.unfolded)
+        self.r_gradient.copy_(self.folded_gradient.mul_(first.weight).sum(2))
+        if self.is_last:
+            torch.sum(self.all_unfolded, 0, out=first.weight_gradient)

@@ -13,31 +13,23 @@ from torch import Tensor
 LEAST_ONEDNN_SIDE = 256
 
 
-def multiply(a: Tensor, b: Tensor, *, out: Tensor) -> None:
-    """out = a @ b for stacks of matrices; a two-dimensional b is shared by the stack."""
+def multiply(a: Tensor, b: Tensor, *, out: Tensor, add: bool = False) -> None:
+    """out = a @ b, or out += a @ b, for stacks of matrices.
+
+    A two-dimensional b is shared by the stack, and a two-dimensional out is the stack's sum, for
+    an a that is transposed in memory.
+    """
     if b.ndim == 2:
         a, out = a.flatten(0, 1), out.flatten(0, 1)
-    if not _suits_onednn(a, b):
-        (torch.mm if b.ndim == 2 else torch.bmm)(a, b, out=out)
-    elif b.ndim == 2:
-        out.copy_(_onednn_product(a, b))
-    else:
-        for own_a, own_b, own_out in zip(a, b, out, strict=True):
-            own_out.copy_(_onednn_product(own_a, own_b))
-
-
-def add_weight_gradient(x: Tensor, gradient: Tensor, *, out: Tensor) -> None:
-    """out += x.T @ gradient, per member, or summed over them for a two-dimensional out."""
-    if out.ndim == 3:
-        out.add_(x.mT @ gradient)
-        return
-    a, b = x.flatten(0, 1).T, gradient.flatten(0, 1)
+    elif out.ndim == 2:
+        a, b = a.mT.flatten(0, 1).T, b.flatten(0, 1)
     if _suits_onednn(a, b):
-        out.add_(_onednn_product(a, b))
-    elif out.dtype == x.dtype:
-        out.addmm_(a, b)
+        for own_a, own_b, own_out in [(a, b, out)] if b.ndim == 2 else zip(a, b, out, strict=True):
+            (own_out.add_ if add else own_out.copy_)(_onednn_product(own_a, own_b))
+    elif add:
+        (out.addmm_ if b.ndim == 2 else out.baddbmm_)(a, b)
     else:
-        out.add_(a @ b)
+        (torch.mm if b.ndim == 2 else torch.bmm)(a, b, out=out)
 
 
 @cache

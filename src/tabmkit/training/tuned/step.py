@@ -10,7 +10,7 @@ from torch import Tensor
 from tabmkit.nn import TabM
 from tabmkit.training.data import Rows
 from tabmkit.training.step import Step
-from tabmkit.training.tuned.dropout import FreshMasks, MaskPool
+from tabmkit.training.tuned.activation import PooledDropout, Relu
 from tabmkit.training.tuned.embedders import PiecewiseEmbedder
 from tabmkit.training.tuned.inputs import Inputs
 from tabmkit.training.tuned.layers import WorkingNetwork
@@ -40,18 +40,18 @@ class TunedStep(Step):
         return min(size, self.model.k)
 
     @cached_property
-    def masks(self) -> MaskPool | FreshMasks | None:
+    def activation(self) -> Relu:
         if not self.model.dropout.p:
-            return None
+            return Relu()
         size = self.workspace.activations.shape[-1]
-        return MaskPool(self.model.dropout.p, size, self.dtype, self.generator)
+        return PooledDropout(self.model.dropout.p, size, self.dtype, self.generator)
 
     def noise_state(self) -> Any:
-        return self.masks.state() if isinstance(self.masks, MaskPool) else None
+        return self.activation.state() if isinstance(self.activation, PooledDropout) else None
 
     def restore_noise(self, state: Any) -> None:
-        if isinstance(self.masks, MaskPool):
-            self.masks.restore(*state)
+        if isinstance(self.activation, PooledDropout):
+            self.activation.restore(*state)
 
     def note_new_rows(self) -> None:
         if isinstance(self.inputs.embedder, PiecewiseEmbedder):
@@ -66,11 +66,10 @@ class TunedStep(Step):
         share = 1 / (self.model.k * indices.shape[1])
         totals = []
         for group in [blocks] if len(indices) == 1 else [[block] for block in blocks]:
-            members = slice(group[0].members.start, group[-1].members.stop)
-            own = indices if len(indices) == 1 else indices[members]
+            own = indices if len(indices) == 1 else indices[group[0].members]
             target = self.rows.target[own]
             weight = None if self.rows.weight is None else self.rows.weight[own]
-            self.inputs.forward(self.rows, own, members)
+            self.inputs.forward(self.rows, own, group)
             totals += [self._train_block(block, target, weight, share) for block in group]
             self.inputs.backward()
         self.inputs.finish()
@@ -82,11 +81,12 @@ class TunedStep(Step):
         self._load(training=False)
         inputs = self.inputs
         for indices in torch.arange(len(rows), device=self.device).split(self.most_rows):
-            inputs.forward(rows, indices[None], slice(0, self.model.k))
+            blocks = self._blocks(len(indices))
+            inputs.forward(rows, indices[None], blocks)
             yield torch.cat(
                 [
-                    block.forward(inputs.dense_for(block), inputs.looked_up_for(block), None)
-                    for block in self._blocks(len(indices))
+                    block.forward(inputs.dense_for(block), inputs.looked_up_for(block), Relu())
+                    for block in blocks
                 ]
             )
 
@@ -94,7 +94,7 @@ class TunedStep(Step):
         self, block: MemberBlock, target: Tensor, weight: Tensor | None, share: float
     ) -> Tensor:
         x = self.inputs.dense_for(block)
-        outputs = block.forward(x, self.inputs.looked_up_for(block), self.masks)
+        outputs = block.forward(x, self.inputs.looked_up_for(block), self.activation)
         losses, gradient = self.loss.derivative(outputs, target)
         if weight is not None:
             losses, gradient = losses * weight, gradient * weight[:, None]
