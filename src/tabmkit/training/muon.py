@@ -17,16 +17,21 @@ ROUNDS = [
     (3.1586, -2.2837, 0.4577),
     (2.1981, -1.5352, 0.3822),
 ]
+# A bfloat16 product takes as long to set up as this many float32 multiplications take.
+LEAST_LOWERED_PRODUCT = 1_500_000
 
 
 def orthogonalise(stack: Tensor, scratch: Scratch) -> Tensor:
-    """Newton-Schulz iteration on matrices (n, rows, columns), in the precision of `scratch`."""
+    """Newton-Schulz iteration on matrices (n, rows, columns), in the precision of `scratch`.
+
+    `stack` is overwritten.
+    """
     n, n_rows, n_columns = stack.shape
     is_wide, side = n_rows <= n_columns, min(n_rows, n_columns)
     x, spare = scratch("x", *stack.shape), scratch("spare", *stack.shape)
     gram, factor = scratch("gram", n, side, side), scratch("factor", n, side, side)
     norm = torch.linalg.vector_norm(stack, dim=(1, 2), keepdim=True).clamp_(min=1e-12)
-    torch.div(stack, norm, out=x)
+    x.copy_(stack.div_(norm))
     for a, b, c in ROUNDS:
         torch.bmm(*((x, x.mT) if is_wide else (x.mT, x)), out=gram)
         torch.baddbmm(gram, gram, gram, beta=b, alpha=c, out=factor)
@@ -48,7 +53,7 @@ class Muon:
     ) -> None:
         self.values, self.gradients = values, gradients
         self.weight_decay = weight_decay
-        self.scratch = Scratch(values.new_empty(0, dtype=dtype))
+        self.lowered, self.exact = Scratch(values.new_empty(0, dtype=dtype)), Scratch(values)
         self.momentum = torch.zeros_like(values)
         self.direction = torch.empty_like(values)
         # Neighbours of one shape are orthogonalised as a single stack.
@@ -67,6 +72,8 @@ class Muon:
         torch.lerp(self.gradients, self.momentum, MOMENTUM, out=self.direction)
         for stack in self.stacks:
             _, d_in, d_out = stack.shape
-            torch.mul(orthogonalise(stack, self.scratch), max(1, d_out / d_in) ** 0.5, out=stack)
+            is_small = stack.is_cpu and stack.numel() * min(d_in, d_out) < LEAST_LOWERED_PRODUCT
+            even = orthogonalise(stack, self.exact if is_small else self.lowered)
+            stack.copy_(even).mul_(max(1, d_out / d_in) ** 0.5)
         self.direction.add_(self.values, alpha=self.weight_decay)
         self.values.addcmul_(self.direction, rate, value=-1)

@@ -36,7 +36,7 @@ class WorkingLayer:
             self.r_next, self.r_next_s = per_member(), per_member()
 
     def load(self, dropout_factor: float) -> None:
-        torch.mul(self.source, dropout_factor, out=self.weight)
+        self.weight.copy_(self.source if dropout_factor == 1 else self.source * dropout_factor)
         self.bias.copy_(self.own.bias.unsqueeze(-2))
         if self.s is not None and self.own.s is not None:
             self.s.copy_(self.own.s[:, None])
