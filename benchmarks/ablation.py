@@ -55,7 +55,7 @@ ABLATIONS = {
     "No pairs of categories": Ablation({"max_pairs": 0}, ["amazon_employee"]),
     "No missing-value flags": Ablation({"missing_flags": False}, WITH_GAPS),
     "One network for the bag": Ablation({"n_bags": 1, "cross_validate": False}, SMALL, BAGGED),
-    "A bag without cosine networks": Ablation({"alternate": {}}, SMALL, BAGGED),
+    "A bag of like networks": Ablation({"variations": []}, SMALL, BAGGED),
 }
 
 

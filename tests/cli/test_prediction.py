@@ -173,3 +173,16 @@ def test_a_closed_pipe_ends_quietly(classifier, data):
         process.stdout.close()
         assert process.stderr.read() == b""
     assert process.returncode == 141
+
+
+def test_several_files_whose_kept_column_changes_its_type(tabmkit, classifier, customers, tmp_path):
+    parts = [tmp_path / f"{number}.parquet" for number in range(3)]
+    for path, key in zip(parts, (7, None, 2.5), strict=True):
+        customers[:2].assign(key=key).to_parquet(path)
+    output = tmp_path / "out.feather"
+    assert tabmkit("predict", classifier, *parts[:2], "--keep", "key", "-o", output).status == 0
+    assert pd.read_feather(output).key.fillna(0).tolist() == [7, 7, 0, 0]
+    refused = tabmkit("predict", classifier, *parts, "--keep", "key", "-o", output)
+    assert "'key' holds int64 at first, and double later" in refused.refusal()
+    as_text = tabmkit("predict", classifier, tmp_path / "*.parquet", "--keep", "key").table()
+    assert as_text.key.fillna(0).tolist() == [7, 7, 0, 0, 2.5, 2.5]

@@ -82,6 +82,15 @@ def test_small_tables_are_bagged_by_default_with_two_kinds_of_network():
     assert np.isfinite(model.oof_predictions_).all()
 
 
+def test_networks_that_share_validation_rows_are_weighted_by_them():
+    model = TabMRegressor(**SMALL).fit(X[:200], Y[:200], X_val=X[200:], y_val=Y[200:])
+    errors = [root_mean_squared_error(Y[200:], own) for own in by_fold(model)[200:].T]
+    weights = model.member_weights_.reshape(4, -1).sum(1)
+    assert weights[np.argmin(errors)] > 0.25 > weights[np.argmax(errors)] > 0
+    score = root_mean_squared_error(Y[200:], model.predict(X[200:]))
+    assert model.fit_report_["validation_score"] == pytest.approx(score, 1e-4)
+
+
 def test_a_chosen_setting_holds_for_every_network():
     model = TabMRegressor(embedding="piecewise", **SMALL).fit(X, Y)
     assert {part.network.embedding.kind for part in model.predictor_.parts} == {"piecewise"}

@@ -37,7 +37,7 @@ def test_the_paper_preset_is_frozen():
         "average_steps": 0,
         "n_bags": 1,
         "cross_validate": False,
-        "alternate": {},
+        "variations": [],
         "validation_fraction": 0.2,
         "metric": "accuracy",
         "loss": "log_loss",
@@ -51,5 +51,14 @@ def test_the_paper_has_three_blocks_without_embeddings():
 @pytest.mark.parametrize("preset", ["fast", "default", "best", "paper"])
 def test_off_is_a_value_and_not_a_gap(preset):
     chosen = {"patience": 0, "dropout": 0.0, "gradient_clip": 0.0, "embedding": "none"}
-    config = resolve(preset, Shape("classification", 500, 8, True), chosen).as_json()
-    assert chosen.items() <= (config | config["alternate"]).items()
+    config = resolve(preset, Shape("classification", 500, 8, True), chosen)
+    for number in range(config.n_bags):
+        assert chosen.items() <= config.of_network(number).as_json().items()
+
+
+@pytest.mark.parametrize(
+    "n_rows, n_bags, has_folds", [(9_999, 4, True), (10_000, 2, False), (200_000, 1, False)]
+)
+def test_the_default_bag_shrinks_as_tables_grow(n_rows, n_bags, has_folds):
+    config = resolve("default", Shape("regression", n_rows, 8, True), {})
+    assert (config.n_bags, config.cross_validate) == (n_bags, has_folds)

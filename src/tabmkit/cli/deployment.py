@@ -24,7 +24,7 @@ def calibrate(
 
     DATA holds labelled rows that fit and prune never saw. Predictions do not change.
     """
-    check_writable(output, data)
+    check_writable(output, *data)
     check_not_table(output, ".tabm")
     predictor = load_predictor(model)
     X, y = TableFile(data, encoding, decimal, day_first).labelled(predictor, target)
@@ -48,7 +48,7 @@ def prune(
 
     DATA holds labelled rows that fit never saw. The new model is smaller and faster.
     """
-    check_writable(output, data)
+    check_writable(output, *data)
     check_not_table(output, ".tabm")
     predictor = load_predictor(model)
     X, y = TableFile(data, encoding, decimal, day_first).labelled(predictor, target)

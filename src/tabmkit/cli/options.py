@@ -6,11 +6,11 @@ from typer import Argument, Option
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A model file, as fit writes it.")]
 Data = Annotated[
-    str,
+    list[str],
     Argument(
-        metavar="DATA",
+        metavar="DATA...",
         help="A table: CSV, TSV, Parquet, Feather, JSON Lines, Excel or ARFF, compressed or not. "
-        "Give - for standard input, or a quoted pattern such as 'parts/*.csv' for several files.",
+        "Give - for standard input, or several files or a pattern such as 'parts/*.csv'.",
     ),
 ]
 NewModel = Annotated[

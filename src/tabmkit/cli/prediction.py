@@ -62,7 +62,7 @@ def predict(
 
     if output not in (None, "-"):
         check_destination(output)
-        check_writable(output, model, data)
+        check_writable(output, model, *data)
     predictor = load_predictor(model)
     coverage = _coverage(predictor, interval, sets)
     n_outputs = len(_suffixes(predictor)) * (predictor.n_members if members else 1)

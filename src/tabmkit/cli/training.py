@@ -5,11 +5,11 @@ import time
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from tabmkit.cli.errors import INTERRUPTED
 from tabmkit.cli.files import TableFile, check_not_table, check_writable
-from tabmkit.cli.options import DayFirst, DecimalMark, Encoding, NewModel
+from tabmkit.cli.options import Data, DayFirst, DecimalMark, Encoding, NewModel
 from tabmkit.cli.printing import show, tell
 from tabmkit.cli.settings import parse_settings
 from tabmkit.cli.summary import summary
@@ -26,14 +26,6 @@ class Task(StrEnum):
     regression = "regression"
 
 
-Tables = Annotated[
-    list[str],
-    Argument(
-        metavar="DATA...",
-        help="A table: CSV, TSV, Parquet, Feather, JSON Lines, Excel or ARFF, compressed or not. "
-        "Give - for standard input, or several files or a pattern such as 'parts/*.csv'.",
-    ),
-]
 Targets = Annotated[
     list[str],
     Option(metavar="COLUMN", help="The column to predict. Repeat it for several numeric ones."),
@@ -79,7 +71,7 @@ Settings = Annotated[
 
 
 def fit(
-    data: Tables,
+    data: Data,
     target: Targets,
     output: NewModel,
     preset: Preset = "default",
@@ -105,8 +97,8 @@ def fit(
 
     roles = Roles.of(target, drop or [], time_column, group_column)
     rows = _read(TableFile(data, encoding, decimal, day_first), roles, task, stream, output)
-    model = _estimator(rows, settings, preset=preset, random_state=seed, time_limit=time_limit)
-    model.set_params(checkpoint_dir=checkpoint_dir, ray_address=ray)
+    given = {"time_limit": time_limit, "checkpoint_dir": checkpoint_dir, "ray_address": ray}
+    model = _estimator(rows, settings, preset=preset, random_state=seed, **given)
     try:
         model._fit_labelled(rows, time.monotonic())
     except KeyboardInterrupt:
@@ -117,7 +109,7 @@ def fit(
 
 
 def tune(
-    data: Tables,
+    data: Data,
     target: Targets,
     output: NewModel,
     trials: Annotated[

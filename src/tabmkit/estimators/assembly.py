@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tabmkit.estimators.bagging import Bag, held_out_score
+from tabmkit.estimators.bagging import Bag
 from tabmkit.estimators.parts import Job
 from tabmkit.estimators.progress import Monitor
 from tabmkit.estimators.scoring import trivial_prediction
+from tabmkit.estimators.weighting import held_out_score
 from tabmkit.runtime import Predictor
 
 

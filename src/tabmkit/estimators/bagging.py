@@ -1,4 +1,4 @@
-"""A bag: one set of settings, trained once on each fold."""
+"""A bag: a network for each fold."""
 
 import math
 import time
@@ -10,6 +10,8 @@ import numpy as np
 
 from tabmkit.estimators.config import Config
 from tabmkit.estimators.parts import Job, TrainedPart, train_part
+from tabmkit.estimators.problem import Fold
+from tabmkit.estimators.weighting import greedy_weights
 from tabmkit.estimators.workers import Task
 from tabmkit.runtime.network import Part
 from tabmkit.training.loop import Epoch
@@ -22,13 +24,16 @@ OnEpoch = Callable[[int, Epoch], None]
 class Bag:
     config: Config
     trained: list[TrainedPart]
+    weights: np.ndarray
     # On the problem's held-out rows, each from the parts that validated on it; NaN if none did.
     prediction: np.ndarray
     interrupted: bool
 
     def parts(self, weight: float = 1.0) -> list[Part]:
-        share = weight / len(self.trained)
-        return [replace(t.part, member_weights=t.part.member_weights * share) for t in self.trained]
+        return [
+            replace(own.part, member_weights=own.part.member_weights * share * weight)
+            for own, share in zip(self.trained, self.weights, strict=True)
+        ]
 
 
 def train_bag(
@@ -41,7 +46,7 @@ def train_bag(
         for number, fold in enumerate(job.folds):
             if trained and job.team.is_past(deadline):
                 return
-            own_config = replace(config, **config.alternate) if number % 2 else config
+            own_config = config.of_network(number)
             train = partial(train_part, fold=fold, config=own_config, seed=fold_seed(seed, number))
             now, n_turns = time.monotonic(), math.ceil((len(job.folds) - number) / job.workers.size)
             yield Task(number, train, now + (deadline - now) / n_turns, partial(on_epoch, number))
@@ -57,22 +62,24 @@ def train_bag(
             raise
         interrupted = True
 
-    numbers = sorted(trained)
-    totals = np.zeros((len(job.problem.held_out), trained[numbers[0]].prediction.shape[1]))
-    counts = np.zeros((len(totals), 1))
-    for number in numbers:
-        totals[job.folds[number].validation] += trained[number].prediction
-        counts[job.folds[number].validation] += 1
-    prediction = totals / np.where(counts, counts, np.nan)
-    return Bag(config, [trained[number] for number in numbers], prediction, interrupted)
+    own = [(job.folds[number], trained[number]) for number in sorted(trained)]
+    weights = np.full(len(own), 1 / len(own))
+    # Networks on different folds cannot be compared, and those of one kind differ only by luck.
+    if config.variations and not config.cross_validate:
+        predictions = [_averaged(job, [pair], np.ones(1)) for pair in own]
+        weights = greedy_weights(job, predictions, n_first=len(own), n_picks=2 * len(own))
+    parts = [part for _, part in own]
+    return Bag(config, parts, weights, _averaged(job, own, weights), interrupted)
+
+
+def _averaged(job: Job, trained: list[tuple[Fold, TrainedPart]], weights: np.ndarray) -> np.ndarray:
+    totals = np.zeros((len(job.problem.held_out), trained[0][1].prediction.shape[1]))
+    shares = np.zeros((len(totals), 1))
+    for (fold, part), weight in zip(trained, weights, strict=True):
+        totals[fold.validation] += weight * part.prediction
+        shares[fold.validation] += weight
+    return totals / np.where(shares, shares, np.nan)
 
 
 def fold_seed(seed: int, fold: int) -> int:
     return int(np.random.SeedSequence([seed, fold]).generate_state(1)[0])
-
-
-def held_out_score(job: Job, prediction: np.ndarray) -> float:
-    """The metric on the held-out rows that have a prediction."""
-    held, rows = job.problem.held_out, ~np.isnan(prediction[:, 0])
-    weights = None if held.weights is None else held.weights[rows]
-    return job.metric(held.truth[rows], prediction[rows], weights)

@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 
 from tabmkit.estimators.assembly import Selection
-from tabmkit.estimators.bagging import Bag, held_out_score, train_bag
+from tabmkit.estimators.bagging import Bag, train_bag
 from tabmkit.estimators.config import Config
 from tabmkit.estimators.parts import Job
 from tabmkit.estimators.presets import draw_variation
 from tabmkit.estimators.progress import Monitor
+from tabmkit.estimators.weighting import greedy_weights, held_out_error
 from tabmkit.estimators.workers import Task
 from tabmkit.training.loop import Diverged
 
 N_CANDIDATES_WITHOUT_TIME_LIMIT = 16
 MAX_KEPT_CANDIDATES = 64
-N_PICKS = 16
+MOST_FIRST_PICKS, N_PICKS = 8, 16
 # The share of the time that is left for selecting and assembling.
 RESERVE = 0.03
 
@@ -58,7 +59,8 @@ def train_best(
             raise
         stopped_by = "interrupt"
     bags = [finished[number] for number in sorted(finished)]
-    weights = _select(job, [bag.prediction for bag in bags])
+    n_first = min(math.ceil(len(bags) / 3), MOST_FIRST_PICKS)
+    weights = greedy_weights(job, [bag.prediction for bag in bags], n_first, N_PICKS)
     order = [at for at in np.argsort(-weights, kind="stable") if weights[at]]
     return Selection([bags[at] for at in order], weights[order].tolist(), stopped_by)
 
@@ -68,35 +70,18 @@ def _keep(job: Job, finished: dict[int, Bag], number: int, bag: Bag) -> None:
     finished[number] = bag
     whole = [at for at, own in finished.items() if len(own.trained) == len(job.folds)]
     if len(whole) > MAX_KEPT_CANDIDATES:
-        whole.remove(max(whole, key=lambda at: _error(job, finished[at].prediction)))
+        whole.remove(max(whole, key=lambda at: held_out_error(job, finished[at].prediction)))
     for at in finished.keys() - (whole or [min(finished)]):
         del finished[at]
 
 
 def _candidates(config: Config, task: str, chosen: dict[str, Any], seed: int) -> Iterator[Config]:
-    yield config
+    """First the default preset's networks, so that more time can only add to those."""
+    uniform = replace(config, variations=[])
+    if config.n_bags > 1:
+        yield config
+    else:
+        yield from (replace(uniform, **own) for own in [{}, *config.variations])
     rng = np.random.default_rng(seed)
     while True:
-        yield replace(config, **draw_variation(config, task, rng) | chosen)
-
-
-def _error(job: Job, prediction: np.ndarray) -> float:
-    return job.metric.as_error(held_out_score(job, prediction))
-
-
-def _select(job: Job, predictions: list[np.ndarray]) -> np.ndarray:
-    """Weights from a fixed number of greedy picks with replacement (Caruana et al., 2004).
-
-    Unlike pruning, it starts from the better few and goes on when a pick does not help:
-    both keep it from fitting the noise of the held-out rows.
-    """
-    counts = np.zeros(len(predictions))
-    ranked = np.argsort([_error(job, prediction) for prediction in predictions], kind="stable")
-    counts[ranked[: min(math.ceil(len(ranked) / 3), 8)]] = 1
-    total = sum(predictions[at] for at in np.flatnonzero(counts))
-    for _ in range(N_PICKS if len(predictions) > 1 else 0):
-        errors = [_error(job, (total + own) / (counts.sum() + 1)) for own in predictions]
-        pick = int(np.argmin(errors))
-        counts[pick] += 1
-        total = total + predictions[pick]
-    return counts / counts.sum()
+        yield replace(uniform, **draw_variation(config, task, rng) | chosen)

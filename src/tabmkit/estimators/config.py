@@ -1,7 +1,7 @@
 """Every setting of one fit, after the preset and the user have had their say."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from tabmkit.tables.fitting import EncoderSettings
@@ -27,11 +27,15 @@ class Config(EncoderSettings, TrainingSettings):
     frequency_scale: float = 0.01
     n_bags: int = 1
     cross_validate: bool = False  # whether each network of a bag validates on its own fold
-    # What every second network of a bag does differently, since unlike errors average out.
-    alternate: dict[str, Any] = field(default_factory=dict)
+    # What a bag's networks after the first do differently, since unlike errors average out.
+    variations: list[dict[str, Any]] = field(default_factory=list)
     validation_fraction: float = 0.2
     metric: str | Callable[..., float]
     loss: str | Callable[..., Any]
+
+    def of_network(self, number: int) -> "Config":
+        kinds = [{}, *self.variations]
+        return replace(self, **kinds[number % len(kinds)])
 
     def as_json(self) -> dict[str, Any]:
         return {own.name: describable(getattr(self, own.name)) for own in fields(self)}

@@ -31,7 +31,7 @@ RECIPE: dict[str, Any] = {
     "schedule": "adaptive",
     "average_steps": 30,
 }
-ALTERNATE = {
+COSINE: dict[str, Any] = {
     "embedding": "cosine",
     "d_embedding": 8,
     "numerical_transform": "quantile",
@@ -40,7 +40,7 @@ ALTERNATE = {
 # From this many rows on: the value.
 BATCH_SIZES = {0: 64, 1_500: 128, 6_000: 256, 100_000: 512, 1_000_000: 1024}
 WIDTHS = {0: 128, 30_000: 192, 200_000: 256}
-SMALL_TABLE_ROWS = 10_000
+SMALL_TABLE_ROWS, LARGE_TABLE_ROWS = 10_000, 200_000
 LEAST_ROWS_TO_FOLD = 20
 MOST_EPOCHS = 200
 
@@ -60,7 +60,7 @@ def resolve(preset: str, shape: Shape, chosen: dict[str, Any]) -> Config:
     settings |= {"loss": loss, "metric": _metric(preset, shape.task, loss)}
     settings |= chosen
     # Folds that nobody asked for must never fail, nor train on only half of a time series.
-    may_fold = shape.is_foldable and shape.n_rows >= LEAST_ROWS_TO_FOLD
+    may_fold = shape.is_foldable and LEAST_ROWS_TO_FOLD <= shape.n_rows < SMALL_TABLE_ROWS
     folds = "n_bags" in chosen or (may_fold and "validation_fraction" not in chosen)
     return Config(cross_validate=folds and settings.get("n_bags", 1) > 1, **settings)
 
@@ -107,14 +107,24 @@ def _modern(preset: str, shape: Shape, chosen: dict[str, Any]) -> dict[str, Any]
             "d_embedding": 8 if shape.n_numeric <= 16 else 4,
             "max_epochs": max(math.ceil(1500 / steps_per_epoch), 16),
         }
-    if preset == "best":
-        return settings | {"n_bags": 4 if is_small and shape.is_foldable else 1}
-    # The alternate's settings suit its own embedding only.
-    alternate = {} if "embedding" in chosen else ALTERNATE
-    return settings | {
-        "n_bags": 4 if is_small else 1,
-        "alternate": {name: value for name, value in alternate.items() if name not in chosen},
-    }
+    variations = _variations(shape, chosen)
+    n_bags = 1 + len(variations)
+    if preset == "best" and not (is_small and shape.is_foldable):
+        n_bags = 1
+    return settings | {"n_bags": n_bags, "variations": variations}
+
+
+def _variations(shape: Shape, chosen: dict[str, Any]) -> list[dict[str, Any]]:
+    if shape.n_rows < SMALL_TABLE_ROWS:
+        cautious: dict[str, Any] = {"weight_decay": 0.3} if shape.task == "classification" else {}
+        kinds = [COSINE, {"variant": "mini"} | cautious, COSINE | {"frequency_scale": 2.5}]
+    elif shape.n_rows < LARGE_TABLE_ROWS:
+        kinds = [COSINE | {"frequency_scale": 2.0, "k": 4}]
+    else:
+        kinds = []
+    # The settings beside the cosine embedding suit only that one.
+    kinds = [{} if "embedding" in own.keys() & chosen else own for own in kinds]
+    return [{name: own[name] for name in own if name not in chosen} for own in kinds]
 
 
 def _by_rows(n_rows: int, from_rows: dict[int, int]) -> int:
@@ -133,18 +143,19 @@ def draw_variation(config: Config, task: str, rng: np.random.Generator) -> dict[
     learning_rate = between(0.003, 0.012)
     return {
         "variant": one_of("tabm", "mini"),
-        "k": 4,
-        "n_blocks": one_of(2, 3, 3, 4),
+        "k": one_of(4, 4, 8),
+        "max_epochs": min(round(config.max_epochs * between(1, 3)), MOST_EPOCHS),
+        "n_blocks": one_of(3, 3, 4),
         "d_block": one_of(config.d_block, config.d_block, config.d_block + 64),
         "dropout": one_of(0.0, 0.1, 0.25) if task == "classification" else 0.0,
         "numerical_transform": one_of("robust", "quantile"),
         "embedding": one_of("piecewise", "cosine"),
         "n_bins": max(round(config.n_bins * between(0.4, 1.5)), 2),
         "d_embedding": one_of(4, 8),
-        "frequency_scale": between(0.2, 3),
+        "frequency_scale": between(0.4, 3),
         "statistics_from": one_of(0, 8, 32, 32),
         "learning_rate": learning_rate,
         "muon_rate_ratio": between(0.008, 0.035) / learning_rate,
         "weight_decay": between(0.03, 0.3),
-        "bin_decay": one_of(0.0, 1.0, 2.0, 5.0),
+        "bin_decay": one_of(1.0, 2.0, 5.0),
     }

@@ -13,13 +13,14 @@ from optuna import Trial, TrialPruned, samplers
 from optuna.trial import TrialState
 
 from tabmkit.estimators.assembly import Selection, assemble
-from tabmkit.estimators.bagging import Bag, OnEpoch, held_out_score, train_bag
+from tabmkit.estimators.bagging import Bag, OnEpoch, train_bag
 from tabmkit.estimators.base import TabMEstimator
 from tabmkit.estimators.config import Config
 from tabmkit.estimators.parts import Job
 from tabmkit.estimators.progress import Monitor
 from tabmkit.estimators.spaces import suggest
 from tabmkit.estimators.trials import Trials
+from tabmkit.estimators.weighting import held_out_error
 from tabmkit.estimators.workers import Task
 from tabmkit.training.loop import Epoch
 
@@ -105,7 +106,7 @@ class Search:
         job, best = self.job, self.trials.best
         # A bag that lacks folds was scored on other rows than the rest.
         is_comparable = len(bag.trained) == len(job.folds)
-        error = job.metric.as_error(held_out_score(job, bag.prediction))
+        error = held_out_error(job, bag.prediction)
         if best is None or (
             is_comparable
             and error < job.metric.as_error(best.metadata["fit_report"]["validation_score"])
