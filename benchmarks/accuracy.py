@@ -22,9 +22,7 @@ MODELS = {
     "lightgbm": UNTIL_STALLED,
     "xgboost": UNTIL_STALLED,
     "linear": {},
-    "random-forest": {},
     "hist-gradient-boosting": {},
-    "mlp": {},
     FAST: {},
     DEFAULT: {},
     BEST: {},
@@ -57,9 +55,10 @@ def study(arguments: argparse.Namespace) -> dict:
         "protocol": "defaults",
         "folds": arguments.splits,
         "threads": arguments.threads,
+        "max_rows": arguments.max_rows,
         "datasets": [{"index": arguments.data / "index.csv"}],
         "models": [models[label] for label in arguments.models],
-    } | ({"max_rows": arguments.max_rows} if arguments.max_rows else {})
+    }
 
 
 def against(results: pd.DataFrame, model: str, peer: str) -> pd.DataFrame:
@@ -107,10 +106,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--max-rows", type=int, help="a random sample of larger datasets")
+    parser.add_argument("--max-rows", type=int, default=60_000, help="a random sample of larger datasets")
     parser.add_argument("--splits", type=int, default=2)
     parser.add_argument("--slow-splits", type=int, default=1, help="for best, paper and official")
-    parser.add_argument("--time-limit", type=float, default=60, help="seconds for best")
+    parser.add_argument("--time-limit", type=float, default=90, help="seconds for best")
     parser.add_argument("--threads", type=int, default=1, help="per fit; fits run side by side")
     parser.add_argument("-o", "--output", type=Path, required=True, help="the study's folder")
     arguments = parser.parse_args()

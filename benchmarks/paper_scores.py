@@ -73,7 +73,7 @@ def summary(records: list[dict]) -> str:
     if not records:
         return ""
     scores = [record["score"] for record in records]
-    spread = f" ± {np.std(scores, ddof=1):.2g}" if len(scores) > 1 else ""
+    spread = f" ± {np.std(scores, ddof=1):.3g}" if len(scores) > 1 else ""
     epoch = np.mean([record["best_epoch"] for record in records])
     return f"{np.mean(scores):.5g}{spread} ({epoch:.0f})"
 

@@ -4,6 +4,7 @@ import argparse
 import os
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -30,7 +31,7 @@ class Case:
 
 
 CPU_CASES = {
-    "narrow": Case("california", 16, compiled=True),
+    "narrow": Case("california", 8, compiled=True),
     "narrow, own batches": Case("california", 8, {"share_batches": False}),
     "narrow, mini": Case("california", 8, {"variant": "mini"}),
     "narrow, mini, own batches": Case("california", 8, {"variant": "mini", "share_batches": False}),
@@ -44,8 +45,8 @@ GPU_CASES = {
 }
 
 
-def generated(n_rows: int, n_columns: int) -> Dataset:
-    rng = np.random.default_rng(0)
+def generated(n_rows: int, n_columns: int, seed: int = 0) -> Dataset:
+    rng = np.random.default_rng(seed)
     X = rng.standard_normal((n_rows, n_columns), np.float32)
     y = np.sin(X[:, 0] * X[:, 1]) + X[:, 2:6].sum(1) + rng.normal(0, 0.3, n_rows)
     return Dataset("generated", "regression", pd.DataFrame(X).add_prefix("x"), y)
@@ -86,7 +87,8 @@ def time_ours(task: str, split: Split, settings: dict, **how) -> dict:
 def operations(model: TabMClassifier | TabMRegressor) -> float:
     """Floating-point operations in the matrix products of a fit, Muon's included."""
     report, config = model.fit_report_, model.config_
-    shapes = [block.weight.shape for block in model.predictor_.parts[0].network.blocks]
+    [part] = model.predictor_.parts
+    shapes = [block.weight.shape for block in part.network.blocks]
     forward = 2 * config["k"] * sum(d_in * d_out for d_in, d_out in shapes)
     rows_per_epoch = 3 * report["n_train_rows"] + report["n_validation_rows"]
     total = forward * rows_per_epoch * len(model.history_)
@@ -120,32 +122,43 @@ def compare(name: str, case: Case, device: str, arguments: argparse.Namespace) -
     settings["max_epochs"] = arguments.epochs * (10 if device == "cuda" else 1)
     settings["metric"] = "rmse" if task == "regression" else "log_loss"
     bf16 = has_fast_bfloat16(torch.device(device))
-
-    def timed(label: str, function, **how) -> dict:
-        key = {"case": name, "device": device, "run": label}
-        return recorded(arguments.records, key, lambda: function(task, split, settings, **how))
-
-    ours = {"float32": timed("float32", time_ours, precision="float32")}
+    contenders = {
+        "float32": partial(time_ours, precision="float32"),
+        "example loop": time_official,
+    }
     if bf16:
-        ours["bf16"] = timed("bf16", time_ours, precision="bfloat16")
-    fastest = "bf16" if bf16 else "float32"
-    example = timed("example loop", time_official)
-    pairs = [(precision, "example loop", example) for precision in ours]
+        contenders["bf16"] = partial(time_ours, precision="bfloat16")
     if case.compiled:
-        tuned = [timed("compile", time_official, compile=True, autocast=bf16), example]
-        if bf16:
-            tuned.append(timed("autocast", time_official, autocast=True))
-        pairs.append((fastest, "best setting", min(tuned, key=lambda run: run["seconds"])))
+        contenders["compile"] = partial(time_official, compile=True, autocast=bf16)
+    if case.compiled and bf16:
+        contenders["autocast"] = partial(time_official, autocast=True)
+    # They take turns, so that a busy spell of the machine slows all of them.
+    runs = pd.DataFrame(
+        recorded(
+            arguments.records,
+            {"case": name, "device": device, "run": label, "seed": seed},
+            partial(fit, task, split, settings | {"random_state": seed}),
+        )
+        for seed in range(arguments.seeds)
+        for label, fit in contenders.items()
+    ).groupby("run")
+    seconds = runs.seconds.median()
+    errors = runs.error.agg(lambda own: f"{own.mean():.3f} ± {own.std():.3f}")
+    ours = [label for label in ("float32", "bf16") if label in contenders]
+    pairs = [(precision, "example loop", "example loop") for precision in ours]
+    if case.compiled:
+        pairs.append((ours[-1], "best setting", seconds.drop(ours).idxmin()))
     return [
         [
             f"{name} ({case.dataset})",
-            f"{precision} against {peer_name}",
-            f"{ours[precision]['seconds']:.2f}",
-            f"{peer['seconds']:.2f}",
-            f"{peer['seconds'] / ours[precision]['seconds']:.1f}x",
-            f"{ours[precision]['error']:.3f} / {peer['error']:.3f}",
+            f"{own} against {peer_name}",
+            f"{seconds[own]:.2f}",
+            f"{seconds[peer]:.2f}",
+            f"{seconds[peer] / seconds[own]:.1f}x",
+            errors[own],
+            errors[peer],
         ]
-        for precision, peer_name, peer in pairs
+        for own, peer_name, peer in pairs
     ]
 
 
@@ -155,8 +168,8 @@ def shares(arguments: argparse.Namespace) -> list[list[str]]:
     dtype = torch.bfloat16 if has_fast_bfloat16(torch.device("cpu")) else torch.float32
     rows = []
     for name, settings in {
-        "k=32, 2x512": {"share_batches": True, "max_epochs": arguments.epochs},
-        '"default" preset': {"preset": "default"},
+        "k=32, 2x512": {"share_batches": True, "max_epochs": 3},
+        '"default" preset': {"preset": "default", "n_bags": 1},
     }.items():
 
         def measure(settings: dict = settings) -> dict:
@@ -164,27 +177,35 @@ def shares(arguments: argparse.Namespace) -> list[list[str]]:
             run = time_ours("regression", split, settings, device="cpu")
             return run | {"rate": (before + product_rate(dtype)) / 2}
 
-        run = recorded(arguments.records, {"case": name, "run": "share"}, measure)
-        reached = run["operations"] / run["seconds"]
-        rates = f"{reached / 1e9:.0f}", f"{run['rate'] / 1e9:.0f}"
-        rows.append([name, *rates, f"{reached / run['rate']:.0%}"])
+        runs = pd.DataFrame(
+            recorded(arguments.records, {"case": name, "run": "share", "seed": seed}, measure)
+            for seed in range(arguments.seeds)
+        )
+        reached, rate = (runs.operations / runs.seconds).median(), runs.rate.median()
+        rows.append([name, f"{reached / 1e9:.0f}", f"{rate / 1e9:.0f}", f"{reached / rate:.0%}"])
     return rows
 
 
 def plot(rows: list[list[str]], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7.5, 0.36 * len(rows) + 1), layout="constrained")
+    table = pd.DataFrame([row[:5] for row in rows], columns=["case", "what", "s", "peer", "speed"])
+    table = table[table.what.str.endswith("example loop")]
+    speeds = table.assign(what=table.what.str.split().str[0], speed=table.speed.str[:-1].map(float))
+    cases = list(speeds.case.unique())
+    figure = Figure(figsize=(7.5, 0.42 * len(cases) + 1), layout="constrained")
     axes = figure.subplots()
-    labels = [case if "example" in what else f"{case}, its best setting" for case, what, *_ in rows]
-    if any(what.startswith("bf16") for _, what, *_ in rows):
-        labels = [f"{label}, {row[1].split()[0]}" for label, row in zip(labels, rows, strict=True)]
-    bars = axes.barh(labels, [float(row[4][:-1]) for row in rows], color="#2a6fb0")
-    axes.bar_label(bars, [row[4] for row in rows], padding=3)
+    for precision, shift, colour in (("bf16", -0.2, "#2a6fb0"), ("float32", 0.2, "#a9c4de")):
+        if len(own := speeds[speeds.what == precision]):
+            places = own.case.map(cases.index) + shift
+            bars = axes.barh(places, own.speed, 0.4, color=colour, label=precision)
+            axes.bar_label(bars, fmt="%.1fx", padding=3, fontsize=9)
+    axes.set_yticks(range(len(cases)), cases)
     axes.axvline(1, color="black", linewidth=1)
     axes.invert_yaxis()
-    axes.margins(x=0.08)
-    axes.set_xlabel("Speed of a whole fit (official package = 1)")
+    axes.margins(x=0.08, y=0.02)
+    axes.legend(frameon=False, loc="upper right")
+    axes.set_xlabel("Speed of a whole fit (the official package's example = 1)")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)
 
@@ -192,7 +213,8 @@ def plot(rows: list[list[str]], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--epochs", type=int, default=3, help="at least 2; ten times that on a GPU")
+    parser.add_argument("--epochs", type=int, default=5, help="at least 2; ten times that on a GPU")
+    parser.add_argument("--seeds", type=int, default=3, help="fits of each contender")
     parser.add_argument("--scale", type=int, default=1, help="multiplies every case's rows")
     parser.add_argument("--records", type=Path, help="keep finished runs here, to continue later")
     parser.add_argument("--plot", type=Path)
@@ -209,7 +231,7 @@ def main() -> None:
                 for name, case in GPU_CASES.items():
                     rows += compare(f"GPU, {step} step, {name}", case, "cuda", arguments)
 
-    header = ["Table", "Comparison", "tabmkit, s", "Official, s", "Speed", "Test error"]
+    header = ["Table", "Comparison", "tabmkit, s", "Official, s", "Speed", "Error", "Its error"]
     print(describe("tabm"), markdown(header, rows), sep="\n\n", end="\n\n")
     print(markdown(["Network", "Fit, GFLOP/s", "Products alone", "Share"], shares(arguments)))
     if not has_fast_bfloat16(torch.device("cpu")):

@@ -16,8 +16,8 @@ from tabmkit.training.tuned.inputs import Inputs
 from tabmkit.training.tuned.layers import WorkingNetwork
 from tabmkit.training.tuned.members import MemberBlock, Workspace
 
-# The size of one activation buffer, per thread. Several must fit in a core's cache.
-BLOCK_BYTES = 2**19
+# The size of one activation buffer, per thread. Several must fit in its share of the cache.
+BLOCK_BYTES = 2**20
 
 
 class TunedStep(Step):
