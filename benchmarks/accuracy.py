@@ -85,7 +85,11 @@ def summary_table(results: pd.DataFrame, held_back: list[str]) -> str:
 
 def dataset_table(results: pd.DataFrame, held_back: list[str]) -> str:
     def cell(both: pd.DataFrame, name: str) -> str:
-        return f"{both.gain[name]:+.1f}% ({both.time[name]:.2g}x)" if name in both.index else ""
+        return (
+            f"{both.gain[name]:+.1f}% ({float(format(both.time[name], '.2g')):g}x)"
+            if name in both.index
+            else ""
+        )
 
     models = [model for model in ("lightgbm", FAST, DEFAULT, BEST) if model in set(results.model)]
     compared = [against(results, model, "catboost") for model in models]
@@ -106,7 +110,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--max-rows", type=int, default=60_000, help="a random sample of larger datasets")
+    parser.add_argument(
+        "--max-rows", type=int, default=60_000, help="a random sample of larger datasets"
+    )
     parser.add_argument("--splits", type=int, default=2)
     parser.add_argument("--slow-splits", type=int, default=1, help="for best, paper and official")
     parser.add_argument("--time-limit", type=float, default=90, help="seconds for best")

@@ -83,6 +83,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--datasets", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--only", choices=["tabmkit", "official"])
+    parser.add_argument("--seeds", type=int, help="in place of each case's own number")
     parser.add_argument("--records", type=Path, default=Path("build/paper_scores.jsonl"))
     arguments = parser.parse_args()
     tuned = pd.read_csv(arguments.data.parent / "reference" / "tabm_tuned.csv")
@@ -101,7 +102,8 @@ def main() -> None:
                     {"dataset": name, "implementation": implementation, "seed": seed},
                     partial(run, implementation, dataset, settings, seed),
                 )
-                for seed in range(n_seeds if arguments.only in (None, implementation) else 0)
+                for seed in range(arguments.seeds or n_seeds)
+                if arguments.only in (None, implementation)
             ]
             row.append(summary(records))
         rows.append(row)

@@ -19,6 +19,7 @@ from benchmarks.tables import markdown
 from tabmkit import TabMClassifier, TabMRegressor
 from tabmkit.tables import sampling
 from tabmkit.training import spill
+from tabmkit.training.loop import Outcome, Trainer
 
 N_COLUMNS, N_FILES = 100, 100
 CAP_BYTES = 4 * 10**9
@@ -41,14 +42,20 @@ def fit(paths: list[Path], preset: str, epochs: int, stream: bool | None) -> dic
     if stream is None:
         resource.setrlimit(resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
     model = TabMRegressor(preset=preset, max_epochs=epochs, device="cpu", random_state=0)
+    training, train = [], Trainer.run
+
+    def timed(trainer: Trainer) -> Outcome:
+        started = time.perf_counter()
+        outcome = train(trainer)
+        training.append(time.perf_counter() - started)
+        return outcome
+
     started = time.perf_counter()
-    report = model.fit_files(paths, "y", stream=stream).fit_report_
+    with mock.patch.object(Trainer, "run", timed):
+        report = model.fit_files(paths, "y", stream=stream).fit_report_
     seconds = time.perf_counter() - started
-    # An epoch is as long as the gap between the ends of two.
-    ends = [record["seconds"] for record in model.history_]
-    epoch_seconds = np.mean(np.diff(ends))
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return report | {"seconds": seconds, "epoch_seconds": epoch_seconds, "peak": peak}
+    return report | {"seconds": seconds, "epoch_seconds": sum(training) / epochs, "peak": peak}
 
 
 def sizes(n_rows: int) -> str:
@@ -56,10 +63,10 @@ def sizes(n_rows: int) -> str:
         paths = write_files(Path(folder), n_rows)
         tenth, runs = paths[: N_FILES // 10], []
         for case in [
-            (tenth, "fast", 4, False),
-            (tenth, "fast", 4, None),
-            (paths, "fast", 2, None),
-            (tenth, "default", 2, None),
+            (tenth, "fast", 2, False),
+            (tenth, "fast", 2, None),
+            (paths, "fast", 1, None),
+            (tenth, "default", 1, None),
         ]:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 runs.append((case, pool.submit(fit, *case).result()))
@@ -122,7 +129,12 @@ def main() -> None:
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     scores = [real_scores(arguments.data, name) for name in REAL]
-    print(describe("pyarrow"), markdown(["Dataset", "In memory", "Streamed"], scores), sep="\n\n")
+    print(
+        describe("pyarrow"),
+        markdown(["Dataset", "In memory", "Streamed"], scores),
+        sep="\n\n",
+        flush=True,
+    )
     print(f"\n{sizes(arguments.rows)}")
 
 

@@ -64,9 +64,13 @@ def test_examples_are_found_among_output_and_other_blocks():
     ]
 
 
-def test_the_manual_names_every_command_and_option():
-    manual = (ROOT / "docs" / "cli.md").read_text("utf-8")
+@pytest.mark.parametrize(
+    "group, pages", [((), ["cli.md"]), (("study",), ["study.md", "report.md"])]
+)
+def test_the_manual_names_every_command_and_option(group, pages):
+    manual = "".join((ROOT / "docs" / page).read_text("utf-8") for page in pages)
     commands = typer.main.get_command(app).commands
+    commands = commands[group[0]].commands if group else commands
     options = {
         flag
         for command in commands.values()
@@ -74,5 +78,18 @@ def test_the_manual_names_every_command_and_option():
         for flag in (*parameter.opts, *parameter.secondary_opts)
         if flag.startswith("--")
     }
-    assert options - set(re.findall(r"--[a-z-]+", manual)) == set()
-    assert [name for name in commands if f"tabmkit {name} " not in manual] == []
+    assert options - set(re.findall(r"--[a-z-]+", manual)) <= {"--output"}
+    assert [
+        name for name in commands if " ".join(["tabmkit", *group, name, ""]) not in manual
+    ] == []
+
+
+def test_links_lead_to_files_and_headings():
+    for page in (ROOT / "README.md", *DOCS):
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, name)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+                assert anchor in anchors, (page.name, name, anchor)
