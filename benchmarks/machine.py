@@ -7,11 +7,13 @@ from importlib.metadata import version
 import torch
 from cpuinfo import get_cpu_info
 
+from tabmkit.training.processor import gains_from_bfloat16
+
 
 def describe(*packages: str) -> str:
     """One line for a benchmark's heading; `packages` names the peers it ran."""
     cpu = get_cpu_info()
-    bf16 = "with" if {"avx512_bf16", "amx_bf16"} & set(cpu["flags"]) else "without"
+    bf16 = "with" if gains_from_bfloat16() else "without fast"
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "numpy", *packages))
     return (

@@ -235,7 +235,7 @@ def main() -> None:
     print(describe("tabm"), markdown(header, rows), sep="\n\n", end="\n\n")
     print(markdown(["Network", "Fit, GFLOP/s", "Products alone", "Share"], shares(arguments)))
     if not has_fast_bfloat16(torch.device("cpu")):
-        print("\nNot measured: bf16, which this processor lacks.")
+        print("\nNot measured: bf16, which is slower than float32 on this processor.")
     if not torch.cuda.is_available():
         print("Not measured: the GPU cases.")
     if arguments.plot:

@@ -10,6 +10,7 @@ from torch import nn
 
 from tabmkit.nn import TabM
 from tabmkit.training.cuda_graph import CudaGraphStep
+from tabmkit.training.processor import gains_from_bfloat16
 from tabmkit.training.step import PlainStep, Step
 from tabmkit.training.team import is_in_team
 from tabmkit.training.tuned import TunedStep
@@ -39,10 +40,10 @@ def choose_device(name: str) -> torch.device:
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
-    """Elsewhere bfloat16 is emulated, which is slower than float32."""
+    """Elsewhere bfloat16 is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+    return gains_from_bfloat16()
 
 
 def choose_dtype(precision: str, device: torch.device) -> torch.dtype:

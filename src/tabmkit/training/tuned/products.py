@@ -1,13 +1,9 @@
-"""Matrix products into existing buffers.
-
-torch multiplies float32 matrices with MKL, which runs at about half speed on AMD processors.
-There the products go to oneDNN, which torch already uses for bfloat16.
-"""
-
-from functools import cache
+"""Matrix products into existing buffers, by MKL or oneDNN."""
 
 import torch
 from torch import Tensor
+
+from tabmkit.training.processor import prefers_onednn
 
 # Smaller products lose more to oneDNN's set-up and copies than they gain.
 LEAST_ONEDNN_SIDE = 256
@@ -30,13 +26,6 @@ def multiply(a: Tensor, b: Tensor, *, out: Tensor, add: bool = False) -> None:
         (out.addmm_ if b.ndim == 2 else out.baddbmm_)(a, b)
     else:
         (torch.mm if b.ndim == 2 else torch.bmm)(a, b, out=out)
-
-
-@cache
-def prefers_onednn() -> bool:
-    capabilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
-    is_amd = capabilities.get("sse4a", False)  # only AMD has these instructions
-    return is_amd and capabilities["avx512_f"] and torch.backends.mkldnn.is_available()
 
 
 def _suits_onednn(a: Tensor, b: Tensor) -> bool:

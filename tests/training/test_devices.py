@@ -1,0 +1,24 @@
+import pytest
+import torch
+
+from tabmkit.training.devices import choose_dtype
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize(
+    ("instructions", "expected"),
+    [
+        pytest.param(["sse4a", "avx512_bf16"], torch.bfloat16, id="Zen 4"),
+        pytest.param(["sse4a", "avx2"], torch.float32, id="Zen 3"),
+        pytest.param(["avx512_bf16", "amx_bf16"], torch.bfloat16, id="Sapphire Rapids"),
+        pytest.param(["avx512_bf16"], torch.float32, id="Xeon whose host hides AMX"),
+        pytest.param(["neon", "bf16"], torch.float32, id="Arm"),
+    ],
+)
+def test_bfloat16_is_chosen_only_where_it_is_quicker(monkeypatch, instructions, expected):
+    capabilities = dict.fromkeys(instructions, True)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities, raising=False)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    assert choose_dtype("auto", CPU) == expected
+    assert choose_dtype("bfloat16", CPU) == torch.bfloat16
