@@ -33,7 +33,7 @@ def test_a_search_on_the_cluster_outlives_a_worker_that_dies(ray_address, tmp_pa
         return abs(truth - prediction).mean()
 
     model = clone(MODEL).set_params(n_bags=1, metric=deadly_once, ray_address=ray_address)
-    with pytest.warns(UserWarning, match="A worker on the cluster failed"):
+    with pytest.warns(UserWarning, match="A worker failed"):
         tuned = tune(model, X, Y, n_trials=6)
     report = tuned.fit_report_["tuning"]
     assert (report["n_trials"], report["n_failed"]) == (6, 1)

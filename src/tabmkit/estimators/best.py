@@ -1,11 +1,13 @@
 """The "best" preset: bags with different settings, weighted by greedy selection."""
 
 import math
-from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+import time
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,9 @@ from tabmkit.estimators.config import Config
 from tabmkit.estimators.parts import Job
 from tabmkit.estimators.presets import draw_variation
 from tabmkit.estimators.progress import Monitor
+from tabmkit.estimators.side_by_side import side_by_side
 from tabmkit.estimators.weighting import greedy_weights, held_out_error
-from tabmkit.estimators.workers import Task
+from tabmkit.estimators.workers import HERE, Task, Workers
 from tabmkit.training.loop import Diverged
 
 N_CANDIDATES_WITHOUT_TIME_LIMIT = 16
@@ -31,29 +34,41 @@ def train_best(
     job: Job, config: Config, chosen: dict[str, Any], seed: int, deadline: float, monitor: Monitor
 ) -> Selection:
     """Trains `config`, then variations of all but the `chosen` settings while time lasts."""
-    candidates = _candidates(config, job.problem.target.task, chosen, seed)
+    first = _default_networks(config)
+    drawn = _drawn_networks(config, job.problem.target.task, chosen, seed)
     if math.isinf(deadline):
-        candidates = islice(candidates, N_CANDIDATES_WITHOUT_TIME_LIMIT)
+        drawn = islice(drawn, N_CANDIDATES_WITHOUT_TIME_LIMIT - len(first))
     else:
         deadline -= RESERVE * (deadline - monitor.started)
     finished: dict[int, Bag] = {}
 
-    def tasks() -> Iterator[Task]:
-        for number, candidate in enumerate(candidates):
+    def tasks(candidates: Iterable[Config], start: int) -> Iterator[Task]:
+        for number, candidate in enumerate(candidates, start):
             if finished and job.team.is_past(deadline):
                 return
             train = partial(train_bag, config=candidate, seed=seed + number)
             yield Task(number, train, deadline, partial(monitor.on_epoch, candidate))
 
-    stopped_by = "max_networks" if math.isinf(deadline) else "time_limit"
-    try:
-        for number, finish in job.workers.run(job, tasks()):
+    def run(workers: Workers, candidates: Iterable[Config], start: int) -> None:
+        for number, finish in workers.run(job, tasks(candidates, start)):
             monitor.label = f"network {number + 1}, "
-            with suppress(Diverged) if number else nullcontext():
+            with _dispensable() if number else nullcontext():
                 bag = finish()
                 _keep(job, finished, number, bag)
                 if bag.interrupted:
                     raise KeyboardInterrupt
+
+    stopped_by = "max_networks" if math.isinf(deadline) else "time_limit"
+    try:
+        if job.workers is HERE:
+            # The first ones train in this process: they give a model soon, and show the pace.
+            started = time.monotonic()
+            run(HERE, first, 0)
+            now = time.monotonic()
+            with side_by_side(job, config, deadline - now, (now - started) / len(first)) as workers:
+                run(workers, drawn, len(first))
+        else:
+            run(job.workers, chain(first, drawn), 0)
     except KeyboardInterrupt:
         if not finished:
             raise
@@ -75,13 +90,27 @@ def _keep(job: Job, finished: dict[int, Bag], number: int, bag: Bag) -> None:
         del finished[at]
 
 
-def _candidates(config: Config, task: str, chosen: dict[str, Any], seed: int) -> Iterator[Config]:
-    """First the default preset's networks, so that more time can only add to those."""
-    uniform = replace(config, variations=[])
+@contextmanager
+def _dispensable() -> Iterator[None]:
+    """The networks that are finished make a model without this one."""
+    try:
+        yield
+    except Diverged:
+        pass
+    except (ChildProcessError, MemoryError) as error:
+        warnings.warn(f"One network was left out. {error}", stacklevel=2)
+
+
+def _default_networks(config: Config) -> list[Config]:
+    """These come first, so that more time can only add to the default preset."""
     if config.n_bags > 1:
-        yield config
-    else:
-        yield from (replace(uniform, **own) for own in [{}, *config.variations])
+        return [config]
+    return [replace(config, variations=[], **own) for own in [{}, *config.variations]]
+
+
+def _drawn_networks(
+    config: Config, task: str, chosen: dict[str, Any], seed: int
+) -> Iterator[Config]:
     rng = np.random.default_rng(seed)
     while True:
-        yield replace(uniform, **draw_variation(config, task, rng) | chosen)
+        yield replace(config, variations=[], **draw_variation(config, task, rng) | chosen)

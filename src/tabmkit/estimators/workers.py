@@ -1,4 +1,4 @@
-"""Where the independent pieces of a fit are trained: one after another here, or on a cluster."""
+"""Where the independent pieces of a fit are trained: in turn here, or in other processes."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -103,8 +103,8 @@ def _train_there(
 def _replay(task: Task, result: "Result") -> Any:
     if result.status != "ok":
         raise result.error or ChildProcessError(
-            f"A worker on the cluster failed ({result.message.rstrip('.')}). Start the fit again; "
-            "with a checkpoint folder it goes on where it was."
+            f"A worker failed ({result.message.rstrip('.')}). With a checkpoint folder, a fit "
+            "that is started again goes on where it was."
         )
     epochs, outcome = result.value
     for told in epochs:
