@@ -117,19 +117,20 @@ def one_row(dataset: Dataset, model: Model) -> list[str]:
 
 
 def batch(dataset: Dataset, model: Model) -> list[str]:
-    """The official network gets ready tensors; tabmkit's time includes reading the raw frame."""
+    """From the raw frame, and for the official network also from ready tensors."""
     X = dataset.X.sample(BATCH_ROWS, replace=True, random_state=0)
     official = fit_official(without_gaps(dataset), model.config_)
     calls = {
         "ours": partial(predict_method(model, dataset.task), X),
-        "official": partial(official._predict, official._inputs(X)),
+        "frame": partial(official.predict, X),
+        "tensors": partial(official._predict, official._inputs(X)),
     }
-    seconds = median_seconds(calls, rounds=3)
+    seconds = median_seconds(calls, rounds=7)
     return [
         dataset.name,
         network_name(model.config_),
-        *(f"{BATCH_ROWS / value:,.0f}" for value in seconds.values()),
-        f"{seconds['official'] / seconds['ours']:.1f}x",
+        f"{BATCH_ROWS / seconds['ours']:,.0f}",
+        *(f"{seconds[peer] / seconds['ours']:.1f}x" for peer in ("frame", "tensors")),
     ]
 
 
@@ -151,7 +152,8 @@ def report_one_row(datasets: list[Dataset]) -> str:
 def report_batch(datasets: list[Dataset]) -> str:
     rows = [batch(dataset, fit_ours(dataset, n_bags=1)) for dataset in datasets]
     rows.append(batch(datasets[-1], fit_ours(without_gaps(datasets[-1]), preset="paper")))
-    return markdown(["Dataset", "Network", "tabmkit, rows/s", "`tabm`", "Speed-up"], rows)
+    speed_ups = ["Over `tabm`", "Over `tabm` on ready tensors"]
+    return markdown(["Dataset", "Network", "Rows/s", *speed_ups], rows)
 
 
 def report_command(datasets: list[Dataset]) -> str:

@@ -61,6 +61,11 @@ def test_records_are_predicted_as_in_a_frame(draw_predictor, draw_frame):
     assert_allclose(np.vstack(list(map(predictor.predict_proba, records))), expected, atol=1e-5)
 
 
+def test_an_empty_list_of_records_gives_no_predictions(draw_predictor, draw_frame):
+    predictor = draw_predictor()
+    assert predictor.predict([]).shape == predictor.predict(draw_frame(0)).shape
+
+
 def test_no_rows_give_no_predictions(draw_predictor, draw_frame):
     assert draw_predictor("multiclass").predict_proba(draw_frame(5)[:0]).shape == (0, 3)
 

@@ -56,7 +56,7 @@ class Schema:
     def read(self, X: Any, *, warn: bool = True) -> TypedTable:
         """Read a table, a record or a list of records by the types learnt in training."""
         records = self._as_few_records(X)
-        table = self._read_records(records) if records else None
+        table = None if records is None else self._read_records(records)
         if table is not None:
             return table
         frame = as_frame(X)
@@ -102,17 +102,17 @@ class Schema:
             columns.append(KINDS[values.pop("kind")](**values))
         return cls(tuple(columns), stored["has_names"])
 
-    def _as_few_records(self, X: Any) -> Sequence[Any]:
+    def _as_few_records(self, X: Any) -> Sequence[Any] | None:
         if type(X) is dict:
             return [X]
         if type(X) is list and len(X) <= _FEW_ROWS and all(type(row) is dict for row in X):
             return X
-        if self.has_names and is_pandas(X, "DataFrame") and len(X) <= _FEW_ROWS:
+        if self.has_names and is_pandas(X, "DataFrame") and 0 < len(X) <= _FEW_ROWS:
             names = X.columns.tolist()
             if SPELLING_KEY not in X.attrs and len(set(map(str, names))) == len(names):
                 rows = X.to_numpy(dtype=object).tolist()
                 return [dict(zip(names, row, strict=True)) for row in rows]
-        return []
+        return None
 
     def _read_records(self, records: Sequence[Mapping[str, Any]]) -> TypedTable | None:
         """None if anything is unusual: reading by columns then forgives it or explains it."""
