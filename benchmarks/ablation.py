@@ -5,7 +5,7 @@ Only development datasets are used, and none of the rows that the accuracy bench
 
 import argparse
 import warnings
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -37,7 +37,7 @@ WITH_GAPS = [f"{name} with gaps" for name in REGRESSION]
 class Ablation:
     changes: dict
     datasets: list[str] | None = None  # those where the change does anything; None: all
-    arguments: dict = field(default_factory=lambda: {"preset": "fast"})
+    arguments: dict | None = None  # None: the preset chosen on the command line
 
 
 BAGGED = {"preset": "default", "own_validation": True}
@@ -83,6 +83,8 @@ def error(options: argparse.Namespace, name: str, arguments: dict, changes: dict
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--preset", choices=["fast", "default"], default="fast")
+    parser.add_argument("--only", nargs="+", metavar="SETTING", help="such as schedule or dropout")
     parser.add_argument("--splits", type=int, default=1)
     parser.add_argument("--records", type=Path, help="keep finished runs here, to continue later")
     options = parser.parse_args()
@@ -91,9 +93,11 @@ def main() -> None:
 
     rows = []
     for label, ablation in ABLATIONS.items():
+        if options.only and ablation.changes.keys().isdisjoint(options.only):
+            continue
         added = []
         for name in ablation.datasets or development:
-            own = partial(error, options, name, ablation.arguments)
+            own = partial(error, options, name, ablation.arguments or {"preset": options.preset})
             added.append(100 * (own(ablation.changes) / own({}) - 1))
         worse, better = np.sum(np.array(added) > 0), np.sum(np.array(added) < 0)
         spread = f"{min(added):+.1f}% to {max(added):+.1f}%"

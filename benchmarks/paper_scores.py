@@ -25,6 +25,7 @@ CASES = {
     "california": ("tabm-mini", 1, 0),
 }
 ADULT_TRAINING_ROWS = 32_561
+NARROW = {"k": 8, "d_block": 128}
 
 
 def paper_split(dataset: Dataset) -> Split:
@@ -84,6 +85,7 @@ def main() -> None:
     parser.add_argument("--datasets", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--only", choices=["tabmkit", "official"])
     parser.add_argument("--seeds", type=int, help="in place of each case's own number")
+    parser.add_argument("--narrow", action="store_true", help="a cheap network, for many seeds")
     parser.add_argument("--records", type=Path, default=Path("build/paper_scores.jsonl"))
     arguments = parser.parse_args()
     tuned = pd.read_csv(arguments.data.parent / "reference" / "tabm_tuned.csv")
@@ -93,13 +95,16 @@ def main() -> None:
         model, *seed_counts = CASES[name]
         published = tuned[(tuned.dataset == name) & (tuned.model == model)].iloc[0]
         dataset, settings = load_dataset(arguments.data, name), tuned_settings(published)
+        if arguments.narrow:
+            settings |= NARROW
+        key = {"dataset": name, "narrow": arguments.narrow}
         mean, std, epoch = published[["test_mean", "test_std", "best_epoch_mean"]]
         row = [name, model, published.metric, f"{mean:.5g} ± {std:.3g} ({epoch:.0f})"]
         for implementation, n_seeds in zip(("tabmkit", "official"), seed_counts, strict=True):
             records = [
                 recorded(
                     arguments.records,
-                    {"dataset": name, "implementation": implementation, "seed": seed},
+                    key | {"implementation": implementation, "seed": seed},
                     partial(run, implementation, dataset, settings, seed),
                 )
                 for seed in range(arguments.seeds or n_seeds)
