@@ -33,7 +33,7 @@ def write_table(path):
 
 def fit(case, table, set_value, set_variable, **more):
     set_variable("TABMKIT_STEP", "plain" if case == "plain" else "auto")
-    set_value(best, "N_CANDIDATES_WITHOUT_TIME_LIMIT", 3)
+    set_value(best, "N_CANDIDATES_WITHOUT_TIME_LIMIT", 5)  # the default's four, and one drawn
     set_value(sampling, "MOST_ROWS", 100)
     set_value(spill, "CHUNK_BYTES", 2000)
     model = TabMClassifier(random_state=0, device="cpu", **SETTINGS | CASES[case] | more)
