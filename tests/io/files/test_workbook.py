@@ -6,7 +6,6 @@ import xlsxwriter
 from numpy.testing import assert_array_equal
 
 from tabmkit.io import read_batches, read_table
-from tabmkit.tables import infer_schema
 
 
 @pytest.fixture
@@ -71,13 +70,3 @@ def test_a_merged_cell_holds_for_all_that_it_covers(book):
             "old": ["1", "3", "4"],
             "new": ["2", "3", "5"],
         }
-
-
-def test_a_model_that_learnt_times_as_dates_still_reads_them(book):
-    dates = ["1899-12-31 06:00:00", "1900-01-01 12:00:00", "1900-04-09 00:00:00"]
-    schema, expected = infer_schema({"t": dates})
-    style = book.add_format({"num_format": "[h]:mm"})
-    book.add_worksheet().write_column(0, 0, ["t", 0.25, 1.5, 100], style)
-    assert_array_equal(schema.read(cells(book)).numbers, expected.numbers)
-    with pytest.raises(ValueError, match="not a date"):
-        infer_schema({"t": ["1900-01-01", "2024-05-06"]})[0].read({"t": ["06:00:00"]})

@@ -18,7 +18,6 @@ from tabmkit.io.date_text import (
     read_date,
     read_year_first,
 )
-from tabmkit.io.duration_text import read_duration
 from tabmkit.io.spelling import NO_SPELLING, Ambiguous, Spelling, Unreadable, level_of
 from tabmkit.tables.kinds.base import Column, Graph, ParsedColumn, first_evidence, parsable
 from tabmkit.tables.typed import TypedTable
@@ -29,7 +28,6 @@ HOUR = 3_600_000_000
 DAY = 24 * HOUR
 _YEAR_FIRST = "may have the year first. If it has, write the year in four digits"
 _DAYS_TO_SUSPECT = 13  # more values than a month can take
-_EXCEL_1900, _EXCEL_1904 = -25_568 * DAY, -24_107 * DAY  # day zero of its two calendars
 
 
 def hour(moment: Any) -> Any:
@@ -142,8 +140,6 @@ class DateColumn(ParsedColumn):
         except Unreadable:
             if level_of(value) in self.gaps:
                 return NO_DATE
-            if (time := self._excel_time(value)) is not None:
-                return time
             if (start := period_start(value)) is value:
                 raise
             return read_date(start, day_first)
@@ -153,18 +149,6 @@ class DateColumn(ParsedColumn):
         if "-" in value[:3] or moment < self.origin <= other:
             raise Ambiguous(value, _YEAR_FIRST)
         return moment
-
-    def _excel_time(self, value: Any) -> int | None:
-        """A model of format 1 learnt a workbook's times and durations as dates near day zero."""
-        zero = _EXCEL_1900 if self.origin < _EXCEL_1904 else _EXCEL_1904
-        is_near_zero = 0 <= self.origin - zero < 365 * DAY and "day_of_year" not in self.cycles
-        if not (is_near_zero and isinstance(value, str) and value.count(":") == 2):
-            return None
-        if (seconds := read_duration(value, "hours")) is None:
-            return None
-        moment = zero + round(seconds * 1e6)
-        # Excel counts a 29 February 1900.
-        return moment - DAY if zero == _EXCEL_1900 and moment >= zero + 60 * DAY else moment
 
     def _features(self, moment: Any, nanoseconds: Any) -> list[Any]:
         days = (moment - self.origin) / float(DAY) + nanoseconds / (1e3 * DAY)
