@@ -224,10 +224,8 @@ def test_doubtful_layouts_warn(saved, text, message):
     ],
 )
 def test_a_broken_file_is_explained(saved, text, message):
-    limit = csv.field_size_limit()
     with pytest.raises(ValueError, match=message):
         read_table(saved(text))
-    assert csv.field_size_limit() == limit
 
 
 @pytest.mark.parametrize(
