@@ -1,5 +1,4 @@
 import bz2
-import csv
 import gzip
 import io
 import lzma

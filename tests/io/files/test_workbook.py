@@ -70,3 +70,23 @@ def test_a_merged_cell_holds_for_all_that_it_covers(book):
             "old": ["1", "3", "4"],
             "new": ["2", "3", "5"],
         }
+
+
+@pytest.mark.parametrize("results", [(0, 0), ("", ""), (2, "")])
+def test_a_formula_without_a_result_is_refused(book, results):
+    book.add_worksheet("Notes")
+    sheet = book.add_worksheet("R&D")
+    sheet.write_column("A1", ["n", 1, 2])
+    sheet.write("B1", "twice")
+    for row, result in enumerate(results, 2):
+        sheet.write_formula(f"B{row}", f"=2*A{row}", value=result)
+    with pytest.raises(ValueError, match="formulas without a stored result, as in column B"):
+        cells(book)
+
+
+def test_a_formula_is_read_as_its_result(book):
+    sheet = book.add_worksheet()
+    sheet.write("A1", "n")
+    for row, result in enumerate([0, 4], 1):
+        sheet.write_formula(row, 0, "=B1", value=result)
+    assert cells(book) == {"n": ["0", "4"]}

@@ -1,10 +1,13 @@
 """Excel workbooks: the visible sheet with the most cells."""
 
 import io
+import re
 import warnings
+import zipfile
 from collections.abc import Generator, Sequence
 from datetime import date, datetime, time, timedelta
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +21,11 @@ from tabmkit.io.spelling import GAP_WORDS, UNNAMED, fold
 
 # Where Excel's two calendars start: a time of 25:00 is also one o'clock on the next day.
 _DAY_ZERO = {1900: datetime(1899, 12, 31), 1904: datetime(1904, 1, 1)}
+# A cell's attributes, and the result stored after its formula. Tags may have a prefix.
+_FORMULA = re.compile(
+    rb"<(?:\w+:)?c ([^<>]*)>\s*<(?:\w+:)?f\b[^<]*(?:</(?:\w+:)?f>\s*)?"
+    rb"(?:<(?:\w+:)?v\b[^>]*>([^<]*))?"
+)
 
 Cell = str | bool | int | float | date | time | timedelta
 
@@ -66,7 +74,12 @@ def _largest_sheet(source: Source) -> tuple[list[list[Cell]], list[_Merged]]:
         if not sheets:
             return [], []
         sheet = max(sheets, key=lambda each: each.width * each.height)
-        rows = sheet.to_python()
+        rows, uncomputed = sheet.to_python(), _uncomputed_formula(source, sheet.name)
+    if uncomputed:
+        raise ValueError(
+            f"{source.label} has formulas without a stored result, as in {uncomputed}. Open it in "
+            "a spreadsheet, recalculate and save it, or write values instead of formulas."
+        )
     if len(sheets) > 1:
         warnings.warn(
             f"{source.label} has the sheets {listing([each.name for each in sheets])}, and only "
@@ -80,6 +93,34 @@ def _largest_sheet(source: Source) -> tuple[list[list[Cell]], list[_Merged]]:
         if down and across and min(down.start, across.start) >= 0:
             merges.append(_Merged(down, across, rows[down.start][across.start]))
     return rows, merges
+
+
+def _uncomputed_formula(source: Source, sheet: str) -> str | None:
+    """Libraries write formulas without computing them, and calamine sees only the results.
+
+    openpyxl stores none. XlsxWriter stores zeros, and asks the spreadsheet to recalculate.
+    """
+    if not zipfile.is_zipfile(source.path):
+        return None
+    with zipfile.ZipFile(source.path) as archive:
+        if "xl/workbook.xml" not in archive.namelist():
+            return None
+        book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        entry = next(each for each in book.iterfind("*/{*}sheet") if each.get("name") == sheet)
+        link_id = next(value for key, value in entry.items() if key.endswith("}id"))
+        target = next(link.attrib["Target"] for link in links if link.get("Id") == link_id)
+        cells = archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
+    is_stale = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book)
+    only_zeros: dict[bytes, bool] = {}
+    for found in _FORMULA.finditer(cells):
+        attributes, result = found[1], (found[2] or b"").strip()
+        place = re.search(rb'\br="([A-Z]+)', attributes)
+        column = b"column " + place[1] if place else b"a cell"
+        if not result and b't="str"' not in attributes:
+            return column.decode()
+        only_zeros[column] = only_zeros.get(column, is_stale) and result == b"0"
+    return next((column.decode() for column, is_so in only_zeros.items() if is_so), None)
 
 
 def _fill_down(rows: list[list[Cell]], merges: list[_Merged]) -> None:
