@@ -55,7 +55,11 @@ def test_names_and_parameters(interface, observations):
 
 
 def test_commands_and_flags(interface, observations):
-    assert breaks(observations.commands(), interface["commands"]) == []
+    found = breaks(observations.commands(), interface["commands"])
+    # The changelog gives the upgrade step for this default.
+    assert [
+        each for each in found if "formulas was flag, default False, and is flag" not in each
+    ] == []
 
 
 def test_fitted_attributes(release, interface, observations):

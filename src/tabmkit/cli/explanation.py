@@ -44,7 +44,7 @@ def explain(
         int, Option(metavar="N", help="An even number. More is slower, with less sampling error.")
     ] = 2,
     as_json: AsJson = False,
-    escape_formulas: EscapeFormulas = False,
+    escape_formulas: EscapeFormulas = True,
     encoding: Encoding = None,
     decimal: DecimalMark = None,
     day_first: DayFirst = None,

@@ -40,7 +40,7 @@ Kept = Annotated[
 EscapeFormulas = Annotated[
     bool,
     Option(
-        "--escape-formulas",
+        "--escape-formulas/--no-escape-formulas",
         help="In CSV and TSV, put ' before text that a spreadsheet would run as a formula.",
     ),
 ]
@@ -63,7 +63,7 @@ def predict(
         bool, Option("--spread", help="Add the members' standard deviation.")
     ] = False,
     members: Annotated[bool, Option("--members", help="Add each member's prediction.")] = False,
-    escape_formulas: EscapeFormulas = False,
+    escape_formulas: EscapeFormulas = True,
     encoding: Encoding = None,
     decimal: DecimalMark = None,
     day_first: DayFirst = None,

@@ -16,17 +16,19 @@ SUFFIXES = [".csv", ".tsv", ".csv.gz", ".jsonl", ".parquet", ".feather", ".xlsx"
 
 
 @pytest.mark.parametrize("suffix", [*SUFFIXES, ".arrows"])
-@pytest.mark.filterwarnings("ignore:A spreadsheet would run")
 def test_batches_are_written_in_order_and_identifiers_unchanged(tmp_path, suffix):
-    ids, scores = pa.array(IDS), np.linspace(0.1, 0.9, len(IDS))
+    ids, scores = (
+        pa.array(IDS),
+        np.append(np.random.default_rng(0).random(7), [0.1 + 0.2, 1e-30 / 3]),
+    )
     big = pa.array([2**60 + 1] * len(IDS))
     parts = (slice(0, 3), slice(3, None))
     batches = ({"id": ids[p].dictionary_encode(), "big": big[p], "p": scores[p]} for p in parts)
-    write_batches(batches, tmp_path / f"out{suffix}")
+    write_batches(batches, tmp_path / f"out{suffix}", escape_formulas=False)
     written = pa.concat_tables(read_batches(tmp_path / f"out{suffix}")).to_pydict()
     assert written["id"] == IDS
     assert list(map(int, written["big"])) == big.to_pylist()
-    assert list(map(float, written["p"])) == pytest.approx(scores, rel=1e-15)
+    assert list(map(float, written["p"])) == scores.tolist()
 
 
 def test_text_never_becomes_a_formula_or_a_link(tmp_path):
@@ -39,8 +41,8 @@ def test_text_never_becomes_a_formula_or_a_link(tmp_path):
     assert "hyperlink" not in sheet
 
 
-def test_formulas_in_csv_are_escaped_on_request_and_otherwise_named(tmp_path):
-    formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\t1", "\r=1", "\uff1d1"]
+def test_formulas_in_csv_are_escaped_unless_the_user_declines(tmp_path):
+    formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\t1", "\r1", "\uff1d1"]
     harmless = ["-5", "-1,5", "+3.2e-4", "-7%", "-", "a=b"]
     batch = {"=name": pa.array(formulas + harmless), "p": np.full(14, -0.5)}
 
@@ -51,9 +53,27 @@ def test_formulas_in_csv_are_escaped_on_request_and_otherwise_named(tmp_path):
         assert set(numbers) == {"p", "-0.5"}
         return list(texts)
 
-    assert written(escape_formulas=True) == [f"'{t}" for t in ["=name", *formulas]] + harmless
-    with pytest.warns(UserWarning, match="'=name'.*--escape-formulas"):
-        assert written() == ["=name", *formulas, *harmless]
+    with pytest.warns(UserWarning, match="'=name'.*--no-escape-formulas"):
+        assert written() == [f"'{t}" for t in ["=name", *formulas]] + harmless
+    assert written(escape_formulas=False) == ["=name", *formulas, *harmless]
+
+
+@pytest.mark.filterwarnings("ignore:Text such as")
+@pytest.mark.parametrize("suffix", [".csv", ".tsv"])
+def test_no_delimiter_uncovers_a_formula(tmp_path, suffix):
+    rng, pieces = np.random.default_rng(0), [*"a;,\t\n\r", "=A1", "@SUM(A1)", "+cmd|x", "-F(1)"]
+    texts = np.array(["".join(rng.choice(pieces, 4)) for _ in range(500)], object)
+    write_batches([{"first": texts, "last": texts[::-1]}], tmp_path / f"out{suffix}")
+    for delimiter in ",;\t":
+        with (tmp_path / f"out{suffix}").open(newline="") as file:
+            cells = [cell for row in csv.reader(file, delimiter=delimiter) for cell in row]
+        assert not [cell for cell in cells if cell.startswith(tuple("=@+-"))]
+
+
+def test_a_sheet_may_outgrow_a_plain_zip_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 1000)
+    write_batches([{"p": np.arange(100)}], tmp_path / "out.xlsx")
+    assert len(next(read_batches(tmp_path / "out.xlsx"))) == 100
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)

@@ -29,21 +29,23 @@ Destination = str | os.PathLike[str] | None
 
 _TEXT_FORMATS = ("csv", "tsv", "jsonl")
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_576, 16_384, 32_767
-# What a spreadsheet would run: text that starts like a formula and is no signed number.
+# Where a spreadsheet would find a formula: at the start of text that is no signed number, and
+# inside it if the spreadsheet splits lines at another delimiter than ours.
 _FORMULA = re.compile(
-    r"(?![-+][\d.,]*(?:[eE][-+]?\d+)?%?\Z)(?:[\t\r]|\s*[-+=@\uff0d\uff0b\uff1d\uff20])"
+    r"\A(?![-+][\d.,]*(?:[eE][-+]?\d+)?%?\Z)(?=[\t\r]|\s*[-+=@\uff0d\uff0b\uff1d\uff20])"
+    r'|(?<=[;,\t\r\n])(?="*(?:=|[-+@][^\s;,]*[(|]))'
 )
 
 
 def write_batches(
-    batches: Iterable[Batch], destination: Destination = None, *, escape_formulas: bool = False
+    batches: Iterable[Batch], destination: Destination = None, *, escape_formulas: bool = True
 ) -> None:
     """Write batches, each a mapping of column names to Arrow or one-dimensional NumPy arrays.
 
     The extension chooses the format: .csv, .tsv or .jsonl (each also with .gz, .bz2 or .xz),
     .parquet, .feather or .xlsx. None or "-" writes CSV to standard output. There must be at
     least one batch, which may have no rows. If `batches` raises, a file is left as it was.
-    Columns taken from `read_batches` come through unchanged, unless `escape_formulas` puts an
+    Columns taken from `read_batches` come through unchanged, except that `escape_formulas` puts an
     apostrophe before text that a spreadsheet would run when it opens CSV or TSV.
     """
     if destination is None or destination == "-":
@@ -110,27 +112,21 @@ def _python_values(column: Any) -> list[Any]:
     return np.where(np.isnan(floats), None, floats).tolist()  # type: ignore[call-overload]
 
 
-def _is_formula(cell: Any) -> bool:
-    return isinstance(cell, str) and _FORMULA.match(cell) is not None
-
-
-def _escaped(cells: list[Any]) -> list[Any]:
-    return [f"'{cell}" if _is_formula(cell) else cell for cell in cells]
-
-
 def _write_text(batches: Iterable[Batch], file: IO[str], kind: str, escape_formulas: bool) -> None:
     has_warned = False
 
-    def unchanged(cells: list[Any]) -> list[Any]:
+    def escaped(cells: list[Any]) -> list[Any]:
         nonlocal has_warned
-        if not has_warned and (formula := next(filter(_is_formula, cells), None)):
+        safe = [_FORMULA.sub("'", cell) if isinstance(cell, str) else cell for cell in cells]
+        if not has_warned and safe != cells:
             has_warned = True
+            formula = next(old for old, new in zip(cells, safe, strict=True) if old != new)
             warnings.warn(
-                f"A spreadsheet would run {shown(formula)} in this output as a formula. To open it "
-                "in one, write .xlsx or add --escape-formulas.",
+                f"Text such as {shown(formula)} gets an apostrophe, or a spreadsheet would run it "
+                "as a formula. To keep it as it is, write .xlsx or add --no-escape-formulas.",
                 stacklevel=1,
             )
-        return cells
+        return safe
 
     if kind == "jsonl":
         names, rows = _header_and_rows(batches)
@@ -139,7 +135,7 @@ def _write_text(batches: Iterable[Batch], file: IO[str], kind: str, escape_formu
             record = dict(zip(names, cells, strict=True))
             file.write(json.dumps(record, ensure_ascii=False, default=str) + "\n")
     else:
-        names, rows = _header_and_rows(batches, _escaped if escape_formulas else unchanged)
+        names, rows = _header_and_rows(batches, escaped if escape_formulas else list)
         # A lone "\r" in a cell is quoted only if lines end in "\r\n", so that is mended after.
         lines = SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n"))
         writer = csv.writer(lines, delimiter="," if kind == "csv" else "\t")
@@ -195,13 +191,20 @@ class _KeptOpen(io.BytesIO):
         pass
 
 
+class _InFull(float):
+    """XlsxWriter asks a number for 16 digits, and a double may need 17."""
+
+    def __format__(self, _: str) -> str:
+        return repr(float(self)).upper().removesuffix(".0")
+
+
 def _write_sheet(batches: Iterable[Batch], path: Path) -> None:
     import xlsxwriter
 
     names, rows = _header_and_rows(batches)
     zipped = _KeptOpen()
     with full_disk_explained(TEMPORARY_FILE), tempfile.TemporaryDirectory() as scratch:
-        options = {"constant_memory": True, "tmpdir": scratch}
+        options = {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}
         options["default_date_format"] = "yyyy-mm-dd hh:mm:ss"
         try:
             with xlsxwriter.Workbook(zipped, options) as book:
@@ -230,7 +233,7 @@ def _write_cell(sheet: Any, row: int, column: int, value: Any, name: str) -> Non
     elif (isinstance(value, int) and abs(value) < 10**15) or (
         isinstance(value, float) and math.isfinite(value)
     ):
-        sheet.write_number(row, column, value)
+        sheet.write_number(row, column, _InFull(value))
     elif isinstance(value, date) and value.year > 1900 and not _has_zone(value):
         sheet.write_datetime(row, column, value)
     elif len(text := str(value)) > _SHEET_CELL:
