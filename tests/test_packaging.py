@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -14,9 +15,11 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 import tabmkit
+from tabmkit.optional_torch import require_torch
 
 ROOT = Path(__file__).parents[1]
 CPU = ROOT / "packaging" / "tabmkit-cpu"
+INSTALLED = Path(pytest.__file__).parents[1]
 FULL, LIGHT = (tomllib.loads((each / "pyproject.toml").read_text("utf-8")) for each in (ROOT, CPU))
 PROJECT = FULL["project"]
 EXTRAS = [
@@ -60,7 +63,7 @@ def site(tmp_path_factory):
     build = "import sys; from scikit_build_core.build import build_sdist; build_sdist(sys.argv[1])"
     subprocess.run([sys.executable, "-c", build, archives], cwd=CPU, check=True)
     install(*archives.iterdir(), site)
-    for package in Path(sysconfig.get_path("purelib")).iterdir():
+    for package in INSTALLED.iterdir():
         if not package.name.startswith(("torch", "tabmkit")) and not (site / package.name).exists():
             (site / package.name).symlink_to(package)
     return site
@@ -82,6 +85,48 @@ def test_the_light_distribution_holds_every_file_the_core_and_the_licence(site):
     assert list(site.glob("tabmkit_cpu-*.dist-info/licenses/LICENSE"))
 
 
+def test_build_files_stay_out_of_the_light_archive_and_wheel(tmp_path):
+    ignored = [line for line in (ROOT / ".gitignore").read_text().split() if line[0] != "/"]
+    assert set(ignored) <= set(LIGHT["tool"]["scikit-build"]["sdist"]["exclude"])
+    kept = ["CMakeLists.txt", "LICENSE", "csrc/core.cpp", "src/tabmkit/__init__.py"]
+    for name in (*kept, "csrc/build/core.o", "src/tabmkit/native/_core.abi3.so"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    light = shutil.copytree(CPU, tmp_path / "packaging" / "tabmkit-cpu")
+    build = (
+        "from scikit_build_core.build import build_sdist, build_wheel\n"
+        "build_sdist('../../dist')\n"
+        "build_wheel('../../dist', {'wheel.cmake': 'false', 'wheel.py-api': 'py3'})"
+    )
+    subprocess.run([sys.executable, "-c", build], cwd=light, check=True)
+    for archive, kind in (("*.tar.gz", "gztar"), ("*.whl", "zip")):
+        shutil.unpack_archive(*(tmp_path / "dist").glob(archive), tmp_path / kind, kind)
+        assert list((tmp_path / kind).rglob("tabmkit/__init__.py"))
+        assert not [path for path in (tmp_path / kind).rglob("*") if path.suffix in (".o", ".so")]
+
+
+def test_both_distributions_together_are_noticed(tmp_path):
+    (tmp_path / "tabmkit").mkdir()
+    for name in ("__init__.py", "_version.py"):
+        shutil.copy(ROOT / "src" / "tabmkit" / name, tmp_path / "tabmkit")
+    script = "import sys; sys.stderr = sys.stdout; import tabmkit"
+    for name, is_told in (("tabmkit_cpu", False), ("tabmkit", True)):
+        (tmp_path / f"{name}-1.0.dist-info").mkdir()
+        assert ("both installed" in run_from([tmp_path], tmp_path, "-c", script)) == is_told
+
+
+def test_an_intel_mac_is_not_offered_pytorch(monkeypatch):
+    [torch] = (each for each in map(Requirement, PROJECT["dependencies"]) if each.name == "torch")
+    systems = [("darwin", "x86_64"), ("darwin", "arm64"), ("linux", "x86_64"), ("win32", "AMD64")]
+    needs = [torch.marker.evaluate({"sys_platform": s, "platform_machine": m}) for s, m in systems]
+    assert needs == [False, True, True, True]
+    monkeypatch.setattr("tabmkit.optional_torch.has_torch", lambda: False)
+    monkeypatch.setattr("platform.system", lambda: "Darwin")
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    with pytest.raises(ModuleNotFoundError, match="no current release for Intel Macs"):
+        require_torch("A GPU")
+
+
 def test_the_two_distributions_differ_only_in_pytorch():
     expected = json.loads(json.dumps(PROJECT).replace("tabmkit[", "tabmkit-cpu["))
     [torch] = (each for each in expected["dependencies"] if each.startswith("torch"))
@@ -101,7 +146,7 @@ def test_without_a_compiler_it_installs_and_a_fit_says_what_is_missing(tmp_path)
         "import sys, numpy, tabmkit; sys.stderr = sys.stdout; x = numpy.arange(50.0)\n"
         "print(tabmkit.TabMRegressor(max_epochs=1).fit(x[:, None], x**2).fit_report_['step'])"
     )
-    output = run_from([bare, sysconfig.get_path("purelib")], tmp_path, "-c", script)
+    output = run_from([bare, INSTALLED], tmp_path, "-c", script)
     assert output.count("installed without a C++17 compiler") == 1
     assert output.split()[-1] in ("tuned-cpu", "plain")
 

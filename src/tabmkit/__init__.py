@@ -1,6 +1,8 @@
 """Fast TabM: a raw table in, an accurate and deployable model out."""
 
+import warnings
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tabmkit._version import __version__ as __version__
@@ -13,6 +15,14 @@ if TYPE_CHECKING:
 __all__ = ["Predictor", "TabMClassifier", "TabMRegressor", "load", "read_table", "tune"]
 
 _HOMES = {"Predictor": "runtime", "read_table": "io"}
+
+_site = Path(__file__).parents[1]
+if any(_site.glob("tabmkit_cpu-*.dist-info")) and any(_site.glob("tabmkit-*.dist-info")):
+    warnings.warn(
+        "tabmkit and tabmkit-cpu are both installed, and overwrite each other's files. Run `pip "
+        "uninstall tabmkit tabmkit-cpu`, then install one of them.",
+        stacklevel=2,
+    )
 
 
 def __getattr__(name: str) -> Any:

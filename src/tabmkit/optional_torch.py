@@ -1,5 +1,6 @@
 """PyTorch, which the distribution tabmkit-cpu leaves out."""
 
+import platform
 from importlib.util import find_spec
 
 
@@ -10,6 +11,7 @@ def has_torch() -> bool:
 
 def require_torch(purpose: str) -> None:
     if not has_torch():
-        raise ModuleNotFoundError(
-            f"{purpose} needs PyTorch. Install it with: pip install torch", name="torch"
-        )
+        remedy = "Install it with: pip install torch"
+        if (platform.system(), platform.machine()) == ("Darwin", "x86_64"):
+            remedy = "It has no current release for Intel Macs, so use another machine."
+        raise ModuleNotFoundError(f"{purpose} needs PyTorch. {remedy}", name="torch")
