@@ -2,9 +2,11 @@
 
 import gzip
 import hashlib
+import io
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pandas as pd
 import pytest
 
 from tabmkit.study.run.plan import listed_datasets, open_plan
@@ -104,12 +106,18 @@ def replies(url):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        status, text = self.server.replies[self.path.partition("?")[0]]
+        reply = self.server.replies[self.path.partition("?")[0]]
+        if callable(reply):
+            reply(self)
+            return
+        status, text = reply
         self.send_response(status)
         self.send_header("Content-Type", "text/plain; charset=utf-8")
         self.send_header("Content-Encoding", "gzip")
         self.end_headers()
         self.wfile.write(gzip.compress(text.encode()))
+
+    do_HEAD = do_GET
 
     def log_message(self, *_):
         pass
@@ -121,7 +129,7 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setenv(variable, str(tmp_path))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     config = pytest.importorskip("openml").config
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.replies = replies(server.url)
         monkeypatch.setattr(config, "server", f"{server.url}/xml")
@@ -238,3 +246,55 @@ def test_a_damaged_task_in_the_cache_is_fetched_again(server, tmp_path):
     path.write_text(whole[:50])
     assert load(openml_task=11)[0].checksum() == plants.checksum()
     assert path.read_text() == whole
+
+
+def parquet_reply(fault):
+    buffer = io.BytesIO()
+    pd.DataFrame({"size": range(50), "y": [3, 4] * 25}).to_parquet(buffer)
+    content = buffer.getvalue()
+
+    def reply(handler):
+        is_page = isinstance(fault, int)
+        body = b"<html>Slow down</html>" if is_page else content
+        handler.send_response(fault if is_page and handler.command == "GET" else 200)
+        handler.send_header("Content-Type", "text/html" if is_page else "application/octet-stream")
+        handler.send_header("Content-Length", str(len(body)))
+        handler.send_header("ETag", "1")
+        handler.end_headers()
+        if handler.command == "GET":
+            handler.wfile.write(body[:100] if fault in ("cut", "stall") else body)
+            if fault == "stall":
+                say_nothing(handler)
+
+    return reply
+
+
+def say_nothing(handler):
+    handler.rfile.read()  # until the client hangs up
+
+
+@pytest.mark.parametrize(
+    "fault, message",
+    [("cut", "failed or stalled"), ("stall", "stalled"), (403, "error page"), (429, "error page")],
+)
+def test_a_failed_parquet_download_is_explained_and_not_kept(fault, message, server, monkeypatch):
+    _, description = server.replies["/xml/data/900001"]
+    address = tags(parquet_url=f"{server.url}/bucket/plants.pq")
+    server.replies |= {
+        "/xml/data/900001": (200, description.replace("<oml:url>", address + "<oml:url>")),
+        "/bucket": lambda handler: handler.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n<Location/>"),
+        "/bucket/plants.pq": parquet_reply(fault),
+    }
+    with monkeypatch.context() as hurried, pytest.raises((ValueError, OSError), match=message):
+        if fault == "stall":
+            hurried.setattr("tabmkit.study.datasets.openml.SILENT_SECONDS", 0.5)
+        load(openml_dataset=900001)
+    server.replies["/bucket/plants.pq"] = parquet_reply(None)
+    assert len(load(openml_dataset=900001)[0].y) == 50
+
+
+def test_a_silent_server_is_given_up_on(server, monkeypatch):
+    monkeypatch.setattr("tabmkit.study.datasets.openml.SILENT_SECONDS", 0.2)
+    server.replies["/xml/task/11"] = say_nothing
+    with pytest.raises(ConnectionError, match="stalled on the task 11"):
+        load(openml_task=11)

@@ -131,3 +131,12 @@ def test_classes_that_differ_only_in_case_stay_distinct(load, visits):
     dataset = load()
     assert dataset.n_classes == len(set(dataset.y[:4])) == 4
     assert list(dataset.y) == list(dataset.y[:4]) * 50
+
+
+@pytest.mark.parametrize(
+    "labels, classes", [(["1-", "-1", "2"], [1, 0, 2]), (["+1", "-1"], [1, 0])]
+)
+def test_labels_that_read_as_one_number_stay_distinct(labels, classes, load, visits):
+    """Where none would be merged, they keep the order of their numbers, as stored studies have."""
+    visits["ill"] = np.resize(labels, 200)
+    assert list(load(task="classification").y[: len(labels)]) == classes

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +11,7 @@ from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest import mock
 from xml.etree import ElementTree
 from xml.parsers.expat import ExpatError
 
@@ -18,6 +20,8 @@ import pandas as pd
 
 try:
     import openml
+    import urllib3
+    from minio.error import MinioException
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         "OpenML datasets need the openml package. Install it with: pip install openml",
@@ -29,6 +33,7 @@ from tabmkit.io import read_table
 from tabmkit.study.datasets.dataset import TEST, TRAIN
 
 Download = tuple[pd.DataFrame, str | None, str | None, np.ndarray | None]
+SILENT_SECONDS = 60
 
 
 def suite_tasks(suite_id: int) -> list[int]:
@@ -155,23 +160,33 @@ def _link(source: str, destination: str) -> None:
 
 @contextmanager
 def _fetching(what: str) -> Iterator[None]:
+    pool, thread = urllib3.HTTPConnectionPool, threading.current_thread()
+
+    def urlopen(*args: Any, _plain: Any = pool.urlopen, **options: Any) -> Any:
+        # The package sets no timeout and takes none. Other threads' requests stay as they are.
+        if threading.current_thread() is thread:
+            options["timeout"] = SILENT_SECONDS
+        return _plain(*args, **options)
+
     try:
-        yield
+        with mock.patch.object(pool, "urlopen", urlopen):
+            yield
     except (openml.exceptions.PyOpenMLError, ExpatError) as error:
         reason = str(getattr(error, "message", error)).splitlines()[0].removesuffix(" - None")
         raise ValueError(
             f"OpenML did not give the {what} ({reason}). Check the id, or try again later."
         ) from error
-    except KeyError as error:
-        if error.args != ("oml:error",):  # The package looks for this in any page of an error.
+    except (KeyError, MinioException, ElementTree.ParseError) as error:
+        # The package looks for this key in any page of an error.
+        if isinstance(error, KeyError) and error.args != ("oml:error",):
             raise
         raise ValueError(
             f"OpenML answered with an error page instead of the {what}. Try again later."
         ) from error
-    except OSError as error:
-        if error.filename:  # The cache is at fault, not the network.
+    except (OSError, urllib3.exceptions.HTTPError) as error:
+        if getattr(error, "filename", None):  # The cache is at fault, not the network.
             raise
         raise ConnectionError(
-            f"Cannot reach {openml.config.server} for the {what}, and the cache lacks it. "
-            "Connect once to download it."
+            f"The connection to {openml.config.server} failed or stalled on the {what}, and the "
+            "cache lacks it. Check the network, or try again later."
         ) from error

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from tabmkit.io import find_column, read_table
+from tabmkit.io.files.reading import TableFiles
 from tabmkit.io.frames import as_cells
 from tabmkit.io.spelling import Spelling
 from tabmkit.study.datasets.dataset import Dataset
 from tabmkit.tables import infer_target, infer_task
 from tabmkit.tables.kinds.date import date_reader
+from tabmkit.tables.labelled import Roles, read_labelled
 
 BUNDLED = {
     "breast_cancer": "classification",
@@ -87,7 +89,15 @@ class Source:
         target = find_column(named, frame)
         known_task = table.task if target == table.target else None
         task = self.task or known_task or infer_task(frame[[target]])
-        y = infer_target(frame[[target]], task)[1].ravel()
+        labels = frame[target]
+        if self.file and task == "classification" and labels.dtype.kind in "iuf":
+            # Read as numbers, labels such as "1-" and "-1" would be one class.
+            files = TableFiles(
+                self.file, *map(self.reading.get, ("encoding", "decimal", "day_first"))
+            )
+            written = read_labelled(files, Roles([target], [], [], []), task, stream=False).y
+            labels = written if written.nunique() > labels.nunique() else labels
+        y = infer_target(labels.to_frame(), task)[1].ravel()
         if self.split == "stratified" and task == "regression":
             raise ValueError('Only classes can be stratified. Use split = "random".')
         unused = {target, *(find_column(name, frame) for name in self.drop)}
