@@ -66,10 +66,11 @@ WORK = {
     "export": command("export model.tabm -o model.onnx"),
     "inspect": command("inspect model.tabm"),
     "study report": command("study report example:tabm -o report.md"),
+    "study run": command("study run linear.toml -o linear --workers 1"),
 }
 NEED = {
     "nn": lambda: import_module("tabmkit.nn"),
-    "baselines": lambda: import_module("tabmkit.baselines"),
+    "a neural baseline": lambda: import_module("tabmkit.baselines").make_baseline("mlp"),
     "a function as the loss": lambda: fit(loss=absolute_error),
     "and another metric": lambda: fit(loss=absolute_error, metric="mae"),
     "an embedding": lambda: fit(embedding="periodic"),
@@ -81,7 +82,7 @@ NEED = {
     "first_adapter_effect": lambda: diagnostics.first_adapter_effect(model(), X, Y, X, Y),
     "fit --set embedding": command(f"{FIT} --set embedding=periodic"),
     "fit --set device": command(f"{FIT} --set device=cuda"),
-    "study run": command("study run study.toml -o study"),
+    "a study of a network": command("study run mlp.toml -o mlp"),
 }
 
 
@@ -94,7 +95,8 @@ def error_of(call):
 
 
 X.assign(y=Y).to_csv("table.csv", index=False)
-Path("study.toml").write_text('datasets = ["sklearn:iris"]\nmodels = ["linear"]\n')
+for name in ("linear", "mlp"):
+    Path(f"{name}.toml").write_text(f'datasets = [{{sklearn = "iris"}}]\nmodels = ["{name}"]\n')
 outcomes = {
     kind: {name: error_of(call) for name, call in calls.items()}
     for kind, calls in {"work": WORK, "need": NEED}.items()

@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 
 import catboost
 import lightgbm
@@ -203,3 +205,21 @@ def test_libraries_that_need_their_own_names_stop_on_the_metrics_of_rare_classes
         name, metric=metric, n_estimators=20, patience=5, random_state=0, n_jobs=1
     )
     assert model.fit(X, y).score(X, y) > 0.8
+
+
+@pytest.mark.parametrize("name", [*BOOSTERS, "linear", "sklearn.svm.SVC"])
+def test_a_device_that_would_go_unused_is_refused(name, noisy):
+    if name == "xgboost" and xgboost.build_info()["USE_CUDA"]:
+        pytest.skip("This build may use the device.")
+    with pytest.raises(ValueError, match="the device 'cuda'"):
+        make_baseline(name, device="cuda").fit(*noisy[0])
+
+
+def test_a_booster_leaves_pytorch_unimported():
+    script = (
+        "import sys, numpy; from tabmkit.baselines import list_baselines, make_baseline\n"
+        "from tabmkit.study import run_study; X = numpy.arange(60.0)[:, None]; list_baselines()\n"
+        "make_baseline('lightgbm', 'regression').fit(X, X[:, 0]).predict(X)\n"
+        "sys.exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

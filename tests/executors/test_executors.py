@@ -7,12 +7,14 @@ import time
 from concurrent import futures
 from concurrent.futures import Future
 from contextlib import suppress
+from unittest import mock
 
 import psutil
 import pytest
 
 from tabmkit.executors import first_finished, open_executor
 from tabmkit.executors.local import share_gpus
+from tabmkit.executors.serving import Reply
 
 
 @pytest.fixture(scope="class", params=["local", "ray"])
@@ -150,12 +152,41 @@ def test_local_gpus_are_dealt_out():
         share_gpus([], 0.5)
 
 
-def test_gpus_are_resources_on_ray(ray_address):
+def test_gpus_are_resources_on_ray(ray_address, monkeypatch):
     with open_executor(ray_address, n_gpus=1) as executor:
         assert executor.n_slots == 1
         assert executor.submit(os.getenv, "CUDA_VISIBLE_DEVICES").result().value == "0"
-        with pytest.raises(ValueError, match="No node"):
+        monkeypatch.setattr("tabmkit.executors.cluster.NODE_SECONDS", 0)
+        with pytest.raises(ValueError, match="No node"), pytest.warns(match="Waiting"):
             open_executor(ray_address, n_gpus=2)
+
+
+def test_two_executors_on_ray_share_no_process(ray_address):
+    pids = []
+    for _ in range(2):
+        with open_executor(ray_address) as executor:
+            pids += [{executor.submit(os.getpid).result().value for _ in range(2)}]
+    assert not pids[0] & pids[1]
+
+
+def test_a_cluster_grows_from_a_head_without_cpus(monkeypatch):
+    """A stand-in for Ray, whose autoscaler adds a node for each task that waits."""
+    pytest.importorskip("ray")
+    nodes, ray = [{"Alive": True, "Resources": {}}], mock.MagicMock()
+
+    def wait(references, timeout):
+        nodes.append({"Alive": True, "Resources": {"CPU": 3}})
+        return references, []
+
+    ray.configure_mock(nodes=lambda: nodes, wait=wait, get=lambda _: Reply("ok"))
+    monkeypatch.setattr("tabmkit.executors.cluster.ray", ray)
+    monkeypatch.setattr("tabmkit.executors.cluster.RECOUNT_SECONDS", -1)
+    with pytest.warns(match="Waiting"), open_executor("127.0.0.1:1") as executor:
+        assert (executor.n_slots, executor.n_wanted) == (3, 6)
+        executor.submit(print).result()
+        assert (executor.n_slots, executor.n_wanted) == (6, 12)
+    with open_executor("127.0.0.1:1", n_workers=4) as executor:
+        assert (executor.n_slots, executor.n_wanted) == (4, 4)
 
 
 def test_an_address_where_nothing_answers_is_refused():

@@ -1,9 +1,5 @@
 """The models that the two papers compare, as scikit-learn estimators for raw frames."""
 
-from tabmkit.optional_torch import require_torch
-
-require_torch(__name__)
-
-from tabmkit.baselines.making import list_baselines, make_baseline  # noqa: E402
+from tabmkit.baselines.making import list_baselines, make_baseline
 
 __all__ = ["list_baselines", "make_baseline"]

@@ -149,6 +149,12 @@ class Baseline(BaseEstimator):
             dataset, train, validation, settings, metric, seed, budget, device, n_jobs
         )
 
+    def _validate_params(self) -> None:
+        super()._validate_params()
+        device = self._settings.get("device", "auto")
+        if device not in ("auto", "cpu") and not self._model().takes_gpu:
+            raise ValueError(f"{self.name} cannot be given the device {device!r}. Leave it unset.")
+
     @property
     def _parameter_constraints(self) -> dict[str, list[Any]]:
         return {**self._model().constraints, **{name: CONSTRAINTS[name] for name in COMMON}}

@@ -69,6 +69,7 @@ class Entry:
     protocols: Mapping[str, Settings] = field(default_factory=dict)
     libraries: tuple[str, ...] = ("torch",)
     for_classes_only: tuple[str, ...] = ()  # settings that a regressor lacks
+    takes_gpu: bool = True
     task: str | None = None  # the only one that it can do
 
 

@@ -29,9 +29,19 @@ class Shared:
 
 
 class Executor(ABC):
-    def __init__(self, n_slots: int) -> None:
-        self.n_slots = n_slots
-        self._threads = ThreadPoolExecutor(n_slots, "tabmkit-executor")
+    def __init__(self, most_calls: int) -> None:
+        self._most_calls = most_calls
+        self._threads = ThreadPoolExecutor(most_calls, "tabmkit-executor")
+
+    @property
+    def n_slots(self) -> int:
+        """How many calls can run at once now."""
+        return self._most_calls
+
+    @property
+    def n_wanted(self) -> int:
+        """How many calls to keep submitted."""
+        return self.n_slots
 
     def submit(
         self,

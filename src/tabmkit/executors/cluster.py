@@ -1,13 +1,15 @@
 """Calls on a Ray cluster. Each Ray worker keeps a worker of ours, so the limits hold there too."""
 
 import logging
+import math
 import signal
 import socket
 import threading
 import time
+import uuid
+import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -25,8 +27,10 @@ from tabmkit.executors.worker import POLL_SECONDS, STOPPED, Worker
 
 # Ray retries only when a Ray worker or node is lost: a call's crash is an ordinary reply.
 RETRIES = 5
-# How long a call waits for a node to join, once none is left that could run it.
-STRANDED_SECONDS = 60
+# How long to wait for a node that could run a call. An autoscaler takes minutes to start one.
+NODE_SECONDS = 600
+RECOUNT_SECONDS = 1
+MOST_CALLS = 10_000
 CONNECT_SECONDS = 5
 
 
@@ -39,22 +43,35 @@ class RayExecutor(Executor):
         n_gpus: float,
         modules: Sequence[Path],
     ) -> None:
-        self._n_threads, self._n_gpus = n_threads, n_gpus
+        super().__init__(n_workers or MOST_CALLS)
+        self._n_threads, self._n_gpus, self._name = n_threads, n_gpus, uuid.uuid4().hex
+        self._is_closed, self._counted = threading.Event(), (-math.inf, 0)
+        as_task = ray.remote(num_cpus=n_threads, num_gpus=n_gpus, max_retries=RETRIES)
+        self._task: Any = as_task(_call_on_node)
         with ExitStack() as connection:
             # A connection that the user's program has made is theirs to end.
             if not ray.is_initialized():
                 _connect(address, modules)
                 connection.callback(ray.shutdown)
-            if not (capacity := self._capacity()):
-                raise ValueError(
+            if not self._capacity():
+                lack = (
                     f"No node of the Ray cluster at {address} has {n_threads} CPU(s) and "
-                    f"{n_gpus:g} GPU(s). Add such a node, or ask for less."
+                    f"{n_gpus:g} GPU(s)"
                 )
+                warnings.warn(f"{lack} yet. Waiting up to {NODE_SECONDS} seconds.", stacklevel=2)
+                # Only a task that waits makes an autoscaler start a node.
+                if self._wait(as_task(lambda: Reply("ok")).remote()).status != "ok":
+                    raise ValueError(f"{lack}. Add such a node, or ask for less.")
             self._connection = connection.pop_all()
-        as_task = ray.remote(num_cpus=n_threads, num_gpus=n_gpus, max_retries=RETRIES)
-        self._task: Any = as_task(_call_on_node)
-        self._is_closed = threading.Event()
-        super().__init__(min(capacity, n_workers or capacity))
+
+    @property
+    def n_slots(self) -> int:
+        return min(max(self._capacity(), 1), self._most_calls)
+
+    @property
+    def n_wanted(self) -> int:
+        """More than can run, so that an autoscaler sees a queue."""
+        return min(2 * self.n_slots, self._most_calls)
 
     def __exit__(self, *error: object) -> None:
         with self._connection:
@@ -67,7 +84,10 @@ class RayExecutor(Executor):
                 return by_cpu
             return min(by_cpu, int(resources.get("GPU", 0) / self._n_gpus))
 
-        return sum(slots(node["Resources"]) for node in ray.nodes() if node["Alive"])
+        if time.monotonic() - self._counted[0] > RECOUNT_SECONDS:
+            count = sum(slots(node["Resources"]) for node in ray.nodes() if node["Alive"])
+            self._counted = time.monotonic(), count
+        return self._counted[1]
 
     def _store(self, pickled: bytes) -> Any:
         return ray.put(pickled)
@@ -75,23 +95,23 @@ class RayExecutor(Executor):
     def _call(
         self, parts: list[Any], time_limit: float | None, memory_limit: float | None
     ) -> Reply:
+        options = self._name, self._n_threads, time_limit, memory_limit
         try:
-            return self._wait(self._task.remote(self._n_threads, time_limit, memory_limit, *parts))
+            return self._wait(self._task.remote(*options, *parts))
         except (ray.exceptions.RayError, ConnectionError) as error:
             return Reply("crashed", f"Ray lost the call: {error}")
 
     def _wait(self, reference: Any) -> Reply:
-        checked, was_stranded = time.monotonic(), False
+        had_node = time.monotonic()
         while not ray.wait([reference], timeout=POLL_SECONDS)[0]:
             if self._is_closed.is_set():
                 ray.cancel(reference)
                 return STOPPED
-            if time.monotonic() - checked > STRANDED_SECONDS:
-                is_stranded = not self._capacity()
-                if is_stranded and was_stranded:
-                    ray.cancel(reference)
-                    return Reply("crashed", "No node is left that could run this.")
-                checked, was_stranded = time.monotonic(), is_stranded
+            if self._capacity():
+                had_node = time.monotonic()
+            elif time.monotonic() - had_node > NODE_SECONDS:
+                ray.cancel(reference)
+                return Reply("crashed", "No node is left that could run this.")
         return ray.get(reference)
 
     def _stop_calls(self) -> None:
@@ -125,13 +145,21 @@ def _connect(address: str, modules: Sequence[Path]) -> None:
             signal.signal(signal.SIGTERM, handler)
 
 
+# In a Ray worker: the process that it keeps, by its executor's name.
+_kept: dict[str, Worker] = {}
+
+
 def _call_on_node(
-    n_threads: int, time_limit: float | None, memory_limit: float | None, *parts: bytes
+    name: str, n_threads: int, time_limit: float | None, memory_limit: float | None, *parts: bytes
 ) -> Reply:
-    return _worker(n_threads).call(list(parts), time_limit, memory_limit)
+    return _worker(name, n_threads).call(list(parts), time_limit, memory_limit)
 
 
-@cache
-def _worker(n_threads: int) -> Worker:
-    # It inherits the GPUs that Ray assigned, and Ray gives each task with GPUs a new process.
-    return Worker(n_threads)
+def _worker(name: str, n_threads: int) -> Worker:
+    """As on one machine, two executors never share a process, nor the libraries in it."""
+    if name not in _kept:
+        while _kept:
+            _kept.popitem()[1].close()
+        # It inherits the GPUs that Ray assigned, and Ray gives each task with GPUs a new process.
+        _kept[name] = Worker(n_threads)
+    return _kept[name]

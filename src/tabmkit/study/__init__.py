@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tabmkit.optional_torch import require_torch
-
 if TYPE_CHECKING:
     from tabmkit.study.audit import audit_suite
     from tabmkit.study.datasets.catalogue import search_catalogue
@@ -32,8 +30,6 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that a report never pays for the models that a study trains.
-    if name == "run_study":
-        require_torch("Running a study")
     if name in _HOMES:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

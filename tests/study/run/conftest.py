@@ -32,7 +32,7 @@ class Inline(Executor):
         _, estimator, *_, train, validation, test = map(pickle.loads, parts)
         limits = time_limit, memory_limit
         rows = {"train": train, "validation": validation, "test": test}
-        self.calls.append({"estimator": estimator, "limits": limits, **rows})
+        self.calls.append({"estimator": estimator, "limits": limits, "executor": self, **rows})
         return _answer(parts, lambda message: None)
 
     def _stop_calls(self):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tabmkit.study import run_study
+from tabmkit.study import make_report, run_study
 from tabmkit.study.run.store import read_folder
 
 DOUBLE = {"name": "doubles.Double", "raw": True}
@@ -161,3 +161,21 @@ def test_a_metric_that_a_dataset_cannot_have_is_refused_before_any_fit(study, ca
     assert set(zip(results.metric, results.direction, results.status, strict=True)) == {
         ("mape", "min", "ok")
     }
+
+
+def test_a_run_records_the_device_that_its_model_was_given(study, calls, tmp_path):
+    models = ["linear", "lightgbm", {"name": "catboost", "settings": {"n_estimators": 2}}]
+    results = run_study(study(gpus=1, models=models), tmp_path / "out")
+    assert set(zip(results.device, results.status, strict=True)) == {("cpu", "ok")}
+    assert "GPU" not in make_report(tmp_path / "out").methods
+    results = run_study(study(gpus=1, models=["xgboost"]), tmp_path / "xgboost")
+    assert list(results.device) == [calls[-1]["estimator"].get_params()["device"]] == ["cuda"]
+    insisting = {"name": "lightgbm", "settings": {"device": "cuda"}}
+    with pytest.raises(ValueError, match="cannot be given the device 'cuda'"):
+        run_study(study(models=[insisting]), tmp_path / "refused")
+
+
+def test_lightgbm_and_pytorch_never_share_a_worker(study, calls, tmp_path):
+    models = [{"name": "mlp", "settings": {"max_epochs": 1}}, "lightgbm"]
+    run_study(study(models=models), tmp_path / "out")
+    assert calls[0]["executor"] is not calls[1]["executor"]

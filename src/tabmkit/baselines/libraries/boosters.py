@@ -3,6 +3,8 @@
 A setting of None is left to the library. The libraries are imported only when they are fitted.
 """
 
+import json
+import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -47,6 +49,22 @@ def _all_kept(n_rounds: int) -> dict[str, int]:
     return {"best_round": n_rounds, "n_rounds": n_rounds}
 
 
+def _xgboost_device(name: str) -> str:
+    """Without a GPU, or built without CUDA, the library would warn and go on with the CPU."""
+    import xgboost
+
+    if name in ("auto", "cpu"):
+        return "cpu"
+    with warnings.catch_warnings(action="ignore"):
+        probe = xgboost.train({"device": name}, xgboost.DMatrix(np.zeros((1, 1)), [0]), 1)
+    if json.loads(probe.save_config())["learner"]["generic_param"]["device"] == "cpu":
+        raise ValueError(
+            f"XGBoost cannot use the device {name!r}. It needs a GPU, and the package xgboost in "
+            "place of xgboost-cpu."
+        )
+    return name
+
+
 def _xgboost(request: FitRequest, data: Data) -> Any:
     import xgboost
 
@@ -60,7 +78,7 @@ def _xgboost(request: FitRequest, data: Data) -> Any:
         "objective": objective,
         "num_class": data.n_classes if data.n_classes > 2 else 0,
         "disable_default_eval_metric": error is not None,
-        "device": "cpu" if request.device == "auto" else request.device,
+        "device": _xgboost_device(request.device),
         "nthread": data.n_threads or 0,
         "seed": request.seed,
     }
@@ -213,6 +231,7 @@ def _booster(
     return Model(
         fit=fit,
         libraries=(library,),
+        takes_gpu=library == "xgboost",
         constraints=ROUND_CONSTRAINTS | {"categories": [StrOptions({"native", "one-hot"})]},
         stopping=partial(stopping.booster, keeps_best=library == "catboost"),
         defaults=early

@@ -43,6 +43,7 @@ def _wrap(cls: type, package: str) -> Model:
     return Model(
         fit=partial(_fit, cls, defaults),
         validates=False,
+        takes_gpu="device" in defaults,
         stopping=stopping.imported,
         task=tasks[0] if len(tasks) == 1 else None,
         constraints={

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -119,12 +120,12 @@ def _hist_gradient_boosting(request: FitRequest, data: Data) -> Any:
     return predict, {"n_rounds": model.n_iter_}
 
 
-LINEAR = Model(
+_model = partial(Model, validates=False, takes_gpu=False, libraries=("scikit-learn",))
+
+LINEAR = _model(
     fit=_on_one_hot(_linear),
     stopping=stopping.linear,
     constraints={"penalty": [StrOptions({"l2", "none"})], "C": SETTINGS["learning_rate"]},
-    validates=False,
-    libraries=("scikit-learn",),
     defaults={
         "C": 1.0,
         "penalty": "l2",
@@ -142,12 +143,10 @@ LINEAR = Model(
     },
 )
 
-RANDOM_FOREST = Model(
+RANDOM_FOREST = _model(
     fit=_on_one_hot(_random_forest),
     stopping=stopping.forest,
     constraints=ROUND_CONSTRAINTS,
-    validates=False,
-    libraries=("scikit-learn",),
     for_classes_only=("criterion",),
     defaults={
         "n_estimators": 250,
@@ -172,12 +171,10 @@ RANDOM_FOREST = Model(
     },
 )
 
-MLP = Model(
+MLP = _model(
     fit=_on_one_hot(_mlp),
     stopping=stopping.sklearn_mlp,
     constraints={name: SETTINGS[name] for name in ("n_blocks", "d_block")},
-    validates=False,
-    libraries=("scikit-learn",),
     defaults={
         "n_blocks": 1,
         "d_block": 32,
@@ -201,12 +198,10 @@ MLP = Model(
     },
 )
 
-HIST_GRADIENT_BOOSTING = Model(
+HIST_GRADIENT_BOOSTING = _model(
     fit=lambda request: fit_library(request, _hist_gradient_boosting, max_levels=MAX_NATIVE_LEVELS),
     stopping=stopping.histogram_booster,
     constraints=ROUND_CONSTRAINTS,
-    validates=False,
-    libraries=("scikit-learn",),
     defaults={
         "n_estimators": 1000,
         "patience": 20,

@@ -202,7 +202,11 @@ def _resources(identity: Record, fit: Record) -> str:
     return joined(
         [
             plural(identity["threads"], "thread"),
-            *([f"{identity['gpus']:g} GPU(s)"] if identity["gpus"] else []),
+            *(
+                [f"{identity['gpus']:g} GPU(s)"]
+                if identity["gpus"] and fit["device"] != "cpu"
+                else []
+            ),
             f"a time limit of {seconds:,.10g} seconds" if seconds else "no time limit",
             f"a memory limit of {gigabytes:g} GB" if gigabytes else "no memory limit",
         ]

@@ -116,12 +116,8 @@ class Experiment:
     def _fit(self, kind: str, **record: Any) -> Fit:
         known = dict(zip(("dataset", "model", "fold"), self.key, strict=True)) | record
         known |= {"metric": self.metric.name, "direction": self.metric.direction}
-        known["device"] = self.model.settings.get("device", "cuda" if self.model.gpus else "cpu")
-        limits = {
-            "time_limit": self.model.time_limit,
-            "memory_limit_gb": self.model.memory_limit_gb,
-        }
-        return Fit(kind, known | limits)
+        limits = {key: getattr(self.model, key) for key in ("time_limit", "memory_limit_gb")}
+        return Fit(kind, known | {"device": self.model.device} | limits)
 
     def _missing_ensembles(self) -> list[int]:
         """Their first seeds."""

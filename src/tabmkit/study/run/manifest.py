@@ -13,7 +13,7 @@ from tabmkit.metrics import METRICS
 from tabmkit.study.datasets.dataset import Dataset
 from tabmkit.study.datasets.sources import Source
 from tabmkit.study.run import keys
-from tabmkit.study.run.measuring import versions
+from tabmkit.study.run.measuring import modules_named, versions
 from tabmkit.study.run.models import Model
 from tabmkit.study.run.plan import Plan
 from tabmkit.study.run.protocols import Protocol
@@ -49,7 +49,7 @@ def make_manifest(plan: Plan) -> Record:
     """
     libraries = [library for model in plan.models for library in model.libraries()]
     if any(model.n_trials for model in plan.models):
-        libraries.append(import_module("tabmkit.tuning.sampler").optuna)
+        libraries.append(import_module("tabmkit.tuning.sampler").optuna.__name__)
     datasets: Record = {}
     identities: Record = defaultdict(dict)
     descriptions: Record = defaultdict(dict)
@@ -83,7 +83,7 @@ def make_manifest(plan: Plan) -> Record:
         "datasets": datasets,
         "models": identities,
         "descriptions": descriptions,
-        "versions": versions(libraries),
+        "versions": versions(modules_named(libraries)),
     }
     return json.loads(json.dumps(manifest))
 

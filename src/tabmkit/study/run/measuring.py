@@ -2,9 +2,13 @@
 
 import hashlib
 import platform
+import re
+import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cache
+from importlib import import_module, metadata
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -12,7 +16,6 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 import psutil
-import torch
 from sklearn.utils import check_array
 
 from tabmkit.baselines.spaces import count_parameters
@@ -21,6 +24,17 @@ from tabmkit.metrics import metric_named
 from tabmkit.study.datasets.dataset import Rows
 
 T = TypeVar("T")
+
+
+class Library(str):
+    """The name of a module that only workers import. It arrives there as the module."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return import_module, (str(self),)
+
+
+def modules_named(names: Iterable[str]) -> list[ModuleType | Library]:
+    return [sys.modules.get(name) or Library(name) for name in dict.fromkeys(names)]
 
 
 def measure(
@@ -65,12 +79,14 @@ def score(metric: str, y: np.ndarray, prediction: np.ndarray) -> float:
     return score(y[:, None] if score.task == "regression" else y, prediction)
 
 
-def versions(libraries: list[ModuleType]) -> dict[str, str]:
-    return {each.__name__: _version(each) for each in libraries}
+def versions(libraries: Iterable[ModuleType | Library]) -> dict[str, str]:
+    return {getattr(each, "__name__", str(each)): _version(each) for each in libraries}
 
 
-def _version(module: ModuleType) -> str:
+def _version(module: ModuleType | Library) -> str:
     """A hash of its file stands in for the version that a user's module lacks."""
+    if isinstance(module, Library):
+        return metadata.version(metadata.packages_distributions().get(module, [module])[0])
     if hasattr(module, "__version__"):
         return str(module.__version__)
     if not (file := getattr(module, "__file__", None)) or not Path(file).is_file():
@@ -78,16 +94,23 @@ def _version(module: ModuleType) -> str:
     return f"sha256:{hashlib.sha256(Path(file).read_bytes()).hexdigest()[:12]}"
 
 
+@cache
+def _processor() -> str:
+    described = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    found = re.search(r"^model name\s*: (.+)", described, re.MULTILINE)
+    return found[1] if found else platform.processor() or "an unnamed processor"
+
+
 def _machine() -> str:
-    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    torch = sys.modules.get("torch")
     parts = [
         f"{psutil.cpu_count()} logical cores",
         f"{psutil.virtual_memory().total / 1e9:.0f} GB of memory",
-        *([torch.cuda.get_device_name()] if torch.cuda.is_initialized() else []),
+        *([torch.cuda.get_device_name()] if torch and torch.cuda.is_initialized() else []),
         f"{platform.system()} on {platform.machine()}",
         f"Python {platform.python_version()}",
     ]
-    return f"{capabilities.get('cpu_name') or 'an unnamed processor'} ({', '.join(parts)})"
+    return f"{_processor()} ({', '.join(parts)})"
 
 
 def _preset_settings(estimator: Any) -> dict[str, Any]:

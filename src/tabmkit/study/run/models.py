@@ -1,14 +1,16 @@
 """A model's entry in a study, and the estimators made from it."""
 
 from dataclasses import dataclass, field
-from importlib import import_module
 from importlib.util import find_spec
 from pkgutil import resolve_name
-from types import ModuleType
 from typing import Any, cast
 
 from sklearn.utils.validation import has_fit_parameter
 
+from tabmkit.baselines import make_baseline
+from tabmkit.baselines.description import describe
+from tabmkit.baselines.registry import find
+from tabmkit.baselines.spaces import has_space, protocol_settings
 from tabmkit.study.run.protocols import Protocol
 from tabmkit.study.run.store import TASKS
 
@@ -46,8 +48,6 @@ class Model:
 
     @property
     def protocol_settings(self) -> dict[str, Any]:
-        from tabmkit.baselines.spaces import protocol_settings
-
         if self.stored_protocol_settings is not None:
             return self.stored_protocol_settings
         # "defaults" leaves a booster's stopping to its library, unless the entry says how to stop
@@ -59,8 +59,6 @@ class Model:
     @property
     def n_trials(self) -> int:
         """A model with nothing to search keeps its defaults."""
-        from tabmkit.baselines.spaces import has_space
-
         return self.trials if has_space(self.name) else 0
 
     def identity(self) -> dict[str, Any]:
@@ -75,20 +73,20 @@ class Model:
             "gpus": self.gpus,
         }
 
-    def estimator(self, task: str, seed: int, suggested: dict[str, Any]) -> Any:
-        from tabmkit.baselines import make_baseline
+    @property
+    def device(self) -> str:
+        """`gpus` leaves a model that cannot use one on the CPU."""
+        if (named := self.settings.get("device", "auto")) != "auto":
+            return named
+        return "cuda" if self.gpus and find(self.name).takes_gpu else "cpu"
 
-        settings: dict[str, Any] = {
-            "n_jobs": self.threads,
-            "device": "cuda" if self.gpus else "cpu",
-        }
+    def estimator(self, task: str, seed: int, suggested: dict[str, Any]) -> Any:
+        resources = {"n_jobs": self.threads, "device": self.device}
         if self.raw:
-            return self._raw_estimator(settings | {"task": task, "random_state": seed})
-        return make_baseline(self.name, task, seed, **settings | self._settings(task, suggested))
+            return self._raw_estimator(resources | {"task": task, "random_state": seed})
+        return make_baseline(self.name, task, seed, **self._settings(task, suggested) | resources)
 
     def describe(self, task: str) -> dict[str, Any]:
-        from tabmkit.baselines.description import describe
-
         if self.raw:
             stopping = "Stopping was left to the estimator, which was given the validation rows."
             return {"settings": self.settings, "space": {}, "stopping": stopping}
@@ -106,7 +104,7 @@ class Model:
             raise ValueError("Only an import path whose fit takes X_val can be raw. Remove raw.")
         estimator = cast(type, kind)()
         taken = {name: offered[name] for name in offered.keys() & estimator.get_params()}
-        return estimator.set_params(**taken | self.settings)
+        return estimator.set_params(**self.settings | taken)
 
     def check(self, task: str) -> None:
         try:
@@ -118,11 +116,9 @@ class Model:
         except ValueError as error:
             raise ValueError(f"Model {self.label!r}: {error}") from error
 
-    def libraries(self) -> list[ModuleType]:
-        from tabmkit.baselines.spaces import libraries
-
-        specific = [self.name.partition(".")[0]] if "." in self.name else libraries(self.name)
-        return [import_module(name) for name in (*EVERY_MODEL_USES, *specific) if find_spec(name)]
+    def libraries(self) -> list[str]:
+        own = [self.name.partition(".")[0]] if "." in self.name else find(self.name).libraries
+        return list(filter(find_spec, (*EVERY_MODEL_USES, *own)))
 
 
 def describe_stored(identity: dict[str, Any], protocol: Protocol, task: str) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from tabmkit.baselines.registry import find
 from tabmkit.study.datasets.sources import Source
 from tabmkit.study.run import keys
 from tabmkit.study.run.entries import check_entry, matching, sources_of
@@ -117,8 +118,6 @@ def _sources(document: dict[str, Any], folder: Path, *, fetch_names: bool) -> li
 
 
 def _model(entry: dict[str, Any], protocol: Protocol) -> Model:
-    from tabmkit.baselines.registry import find
-
     label = entry.get("label", entry["name"])
     try:
         # As the folder will hold them, so that a resumed study passes the same values.

@@ -3,7 +3,7 @@
 import os
 from collections import Counter, deque
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
@@ -11,15 +11,18 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from tabmkit.executors import Executor, Result, Shared, first_finished, open_executor
+from tabmkit.executors import Executor, Result, Shared, open_executor
 from tabmkit.study.datasets.dataset import Split
 from tabmkit.study.run.experiment import Experiment, Fit
 from tabmkit.study.run.local_modules import imported_from
 from tabmkit.study.run.manifest import make_manifest, update_manifest, with_stored_settings
-from tabmkit.study.run.measuring import measure
+from tabmkit.study.run.measuring import measure, modules_named
 from tabmkit.study.run.plan import Plan, StudyFile, open_plan
 from tabmkit.study.run.progress import Progress
 from tabmkit.study.run.store import Record, Store, check_folder, open_store, read_folder
+
+# These get workers of their own: on macOS, their OpenMP runtime and PyTorch's crash in one process.
+APART_FROM_TORCH = {"lightgbm", "xgboost"}
 
 
 class Fold(NamedTuple):
@@ -72,21 +75,24 @@ def run_study(
         for experiment in experiments if retry_failed else ():
             experiment.forget_failures()
         store.save()
-        by_resources: dict[tuple[int, float], list[Experiment]] = {}
+        by_resources: dict[tuple[int, float, bool], list[Experiment]] = {}
         for experiment in experiments:
             if not experiment.is_finished():
-                resources = experiment.model.threads, experiment.model.gpus
-                by_resources.setdefault(resources, []).append(experiment)
+                model = experiment.model
+                is_apart = not APART_FROM_TORCH.isdisjoint(model.libraries())
+                by_resources.setdefault((model.threads, model.gpus, is_apart), []).append(
+                    experiment
+                )
         local = imported_from(plan.folder)
         uses_local = any(model.name.partition(".")[0] in local for model in plan.models)
         modules = list(local.values()) if uses_local else []
         # All are opened first, so that resources which do not exist are reported before any work.
         executors = [
-            stack.enter_context(open_executor(ray, n_workers, *r, modules)) for r in by_resources
+            stack.enter_context(open_executor(ray, n_workers, threads, gpus, modules))
+            for threads, gpus, _ in by_resources
         ]
         with Progress(experiments, verbose) as progress:
             for executor, unfinished in zip(executors, by_resources.values(), strict=True):
-                progress.n_slots = executor.n_slots
                 _work(executor, _with_folds(unfinished, plan, executor), progress)
                 executor.close()
     return read_folder(folder)[0]
@@ -134,7 +140,8 @@ def _work(
             progress.finish(experiment)
 
     while True:
-        while len(running) < executor.n_slots:
+        progress.n_slots = executor.n_slots
+        while len(running) < executor.n_wanted:
             if ready:
                 job = ready.popleft()
                 running[_submit(executor, *job)] = job
@@ -144,7 +151,8 @@ def _work(
                 break
         if not running:
             return
-        for future in first_finished(running):
+        # Short waits notice a cluster's new nodes, and on Windows Ctrl-C cannot end a wait.
+        for future in wait(running, 0.2, FIRST_COMPLETED).done:
             experiment, fold, fit = running.pop(future)
             progress.add(experiment, experiment.record(fit, future.result()))
             unrecorded[experiment] -= 1
@@ -157,7 +165,7 @@ def _submit(executor: Executor, experiment: Experiment, fold: Fold, fit: Fit) ->
     return executor.submit(
         measure,
         model.estimator(experiment.task, fit.record["seed"], fit.record["settings"]),
-        model.libraries(),
+        modules_named(model.libraries()),
         experiment.metric.name,
         fold.n_classes,
         train,
