@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from tabmkit.io import count_rows, limits
+from tabmkit.io import count_rows, names
 from tabmkit.tables import UNSEEN, Schema, infer_schema
 
 N = 30
@@ -244,9 +244,9 @@ def test_stored_and_pickled_schemas_read_alike(frame):
         ("train.csv", "read_table"),
         (pd.DataFrame({"tags": [["a"], ["b"]]}), r"'tags' holds \['a'\]"),
         (pa.table({"tags": [["a"], ["b"]]}), "'tags' holds values of type list"),
-        (np.ones((1, limits.MAX_COLUMNS + 1)), "the limit is 100,000"),
-        ({"c": ["x" * (limits.MAX_CELL_LENGTH + 1)]}, "'c' holds a cell of 1,000,001"),
-        (pa.table({"c": ["x" * (limits.MAX_CELL_LENGTH + 1)]}), "'c' holds a cell of 1,000,001"),
+        (np.ones((1, names.MAX_COLUMNS + 1)), "the limit is 100,000"),
+        ({"c": ["x" * (names.MAX_CELL_LENGTH + 1)]}, "'c' holds a cell of 1,000,001"),
+        (pa.table({"c": ["x" * (names.MAX_CELL_LENGTH + 1)]}), "'c' holds a cell of 1,000,001"),
     ],
 )
 def test_what_is_not_a_usable_table_is_refused(X, message):

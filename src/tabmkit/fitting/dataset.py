@@ -21,10 +21,10 @@ from tabmkit.tables import Column, Schema, Target, TypedTable
 from tabmkit.tables.kinds.base import rows_renumbered
 from tabmkit.tables.kinds.category import CategoryColumn
 from tabmkit.tables.repeats import Sketch, hash_rows, warn_of_copies, warn_of_repeats
+from tabmkit.tables.screening import merge_untidy_levels
 from tabmkit.tables.splits import group_indices, time_ranks
 from tabmkit.tables.streaming import UnsampledRows
 from tabmkit.tables.target import has_label
-from tabmkit.tables.untidy import merge_untidy_levels
 from tabmkit.tables.validation import validation_named
 
 # For folds that were not asked for, the table must hold the largest group this many times.

@@ -8,9 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tabmkit.io.cells import Cells, from_arrow, from_numpy, from_pandas, from_values
-from tabmkit.io.extensions import with_pandas_types
-from tabmkit.io.limits import check_width
+from tabmkit.io.cells import (
+    Cells,
+    from_arrow,
+    from_numpy,
+    from_pandas,
+    from_values,
+    with_pandas_types,
+)
+from tabmkit.io.names import check_width
 from tabmkit.io.spelling import ROWS_BEFORE_KEY, SPELLING_KEY, Spelling, load_spellings
 
 _STRIP_COLUMNS = 16

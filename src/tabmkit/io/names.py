@@ -1,10 +1,16 @@
-"""Find columns by name, forgiving letter case and stray spaces."""
+"""Columns by name, forgiving letter case and stray spaces, and the stated limits on them."""
 
 import difflib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from tabmkit.io.spelling import fold
+
+# Each is well above real use.
+MAX_COLUMNS = 100_000
+MAX_CLASSES = 10_000
+MAX_CELL_LENGTH = 1_000_000
+MAX_LINE_LENGTH = 50_000_000
 
 
 def find_column(name: str, names: Iterable[object]) -> str:
@@ -66,3 +72,19 @@ def _absence(absent: list[str], spare: list[str]) -> str:
         return f"{subject} missing from the table. Did you mean {by_key[nearest[0]]!r}?"
     others = f", which has {listing(spare)}" if spare else ""
     return f"{subject} missing from the table{others}. Correct the name or add the column."
+
+
+def check_width(n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(
+            f"The table has {n_columns:,} columns and the limit is {MAX_COLUMNS:,}. "
+            "Check that rows and columns are not swapped, or select fewer columns."
+        )
+
+
+def check_cell_length(name: str, longest: int) -> None:
+    if longest > MAX_CELL_LENGTH:
+        raise ValueError(
+            f"Column {name!r} holds a cell of {longest:,} characters and the limit is "
+            f"{MAX_CELL_LENGTH:,}. Drop the column, or look for a quote that is never closed."
+        )

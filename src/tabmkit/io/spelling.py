@@ -128,3 +128,9 @@ def level_of(value: Any) -> str:
     if text in MISSING_WORDS:
         return MISSING_LEVEL
     return text.rstrip("0").rstrip(".") if text[-1] == "0" and _DECIMAL.fullmatch(text) else text
+
+
+def as_python(value: Any) -> Any:
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        value = value.astype(f"{value.dtype.kind}8[us]")
+    return value.item() if isinstance(value, np.generic) else value

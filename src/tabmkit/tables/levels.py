@@ -16,8 +16,7 @@ from typing import Any
 import numpy as np
 
 from tabmkit.io.date_text import NO_DATE, read_date
-from tabmkit.io.duration_text import read_duration
-from tabmkit.io.number_text import TRUTH, YES_NO, read_number
+from tabmkit.io.number_text import TRUTH, YES_NO, read_duration, read_number
 from tabmkit.io.spelling import (
     GAP_WORDS,
     MISSING_LEVEL,

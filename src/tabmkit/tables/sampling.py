@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tabmkit.io.files.several import joined
-from tabmkit.io.limits import MAX_CLASSES
+from tabmkit.io.names import MAX_CLASSES
 
 if TYPE_CHECKING:
     import pyarrow as pa

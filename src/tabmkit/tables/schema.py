@@ -11,11 +11,10 @@ import numpy as np
 
 from tabmkit.io.cells import Cells, Numbers
 from tabmkit.io.frames import Frame, as_frame, copy_by_blocks, is_pandas
-from tabmkit.io.limits import MAX_CELL_LENGTH
-from tabmkit.io.names import check_unique, locate, shown, the_columns
-from tabmkit.io.spelling import SPELLING_KEY, Unreadable, is_null
+from tabmkit.io.names import MAX_CELL_LENGTH, check_unique, locate, shown, the_columns
+from tabmkit.io.spelling import SPELLING_KEY, Spelling, Unreadable, is_null
 from tabmkit.tables.drift import fit_fences, warn_of_drift
-from tabmkit.tables.kinds import DECLARED_KINDS, KINDS, infer_column
+from tabmkit.tables.kinds import category, date, number, offset, text
 from tabmkit.tables.kinds.base import CellError, Column, rows_renumbered
 from tabmkit.tables.kinds.category import CategoryColumn
 from tabmkit.tables.kinds.number import NumberColumn
@@ -23,6 +22,28 @@ from tabmkit.tables.kinds.text import TextColumn
 from tabmkit.tables.offsets import Offsets
 from tabmkit.tables.typed import HUGE, UNSEEN, TypedTable
 
+KINDS = {
+    kind.kind: kind
+    for kind in (
+        Column,
+        number.NumberColumn,
+        date.DateColumn,
+        category.CategoryColumn,
+        text.TextColumn,
+    )
+}
+# Never recognised: the user names such a column.
+DECLARED_KINDS = {kind.kind: kind for kind in (offset.ExposureColumn, offset.OffsetColumn)}
+KINDS |= DECLARED_KINDS
+# Asked in this order. A column's type settles it without parsing every cell, so it comes early.
+_RECOGNISERS = (
+    category.from_versions,
+    number.from_type,
+    date.from_type,
+    category.from_type,
+    number.from_values,
+    date.from_values,
+)
 # Up to this many rows, reading cell by cell beats setting up arrays.
 _FEW_ROWS = 16
 
@@ -100,8 +121,8 @@ class Schema:
             }
             kind = KINDS[values.pop("kind")]
             for name in kind.word_lists:
-                if (text := arrays.get(f"{position}.{name}.text")) is not None:
-                    values[name] = _words(text.tobytes(), arrays[f"{position}.{name}.ends"])
+                if (words := arrays.get(f"{position}.{name}.text")) is not None:
+                    values[name] = _words(words.tobytes(), arrays[f"{position}.{name}.ends"])
             columns.append(kind(**values))
         schema = cls(tuple(columns), stored["has_names"], arrays.get("fences"))
         if schema.fences is not None and schema.fences.shape != (schema.n_numbers, 3):
@@ -277,6 +298,26 @@ def _infer(
         frame, positions, lambda at: parsed.pop(at, None) or frame.cells(at), warn=True
     )
     return replace(schema, fences=fit_fences(columns, table)), table
+
+
+def infer_column(
+    name: str, cells: Cells, spelling: Spelling, *, as_category: bool, as_text: bool | None = False
+) -> Column:
+    """Decide, from the training rows alone, what a column is. `as_text=None` recognises text."""
+    if as_text and as_category:
+        raise ValueError(
+            f"Column {name!r} is named in both text_features and categorical_features. Leave it "
+            "out of one."
+        )
+    if as_text:
+        return text.declared(name, cells)
+    if as_category:
+        return category.declared(name, cells, spelling)
+    columns = (recognise(name, cells, spelling) for recognise in _RECOGNISERS)
+    column = next(filter(None, columns), None) or category.from_values(name, cells, spelling)
+    if as_text is None and not column.n_numbers:
+        return text.from_values(name, cells) or column
+    return column
 
 
 def declared_positions(

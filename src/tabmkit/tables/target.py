@@ -1,28 +1,44 @@
 """The target: class labels to indices, or columns of numbers, or of a row's several labels."""
 
+import math
 import sys
+import warnings
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabmkit.io.cells import Cells, Numbers
+from tabmkit.io.cells import (
+    Cells,
+    Distinct,
+    Moments,
+    Numbers,
+    as_series,
+    from_values,
+    is_pandas_type,
+)
 from tabmkit.io.frames import as_cells, as_frame, is_pandas
-from tabmkit.io.names import listing, locate
-from tabmkit.io.number_text import decimal_evidence
-from tabmkit.io.spelling import SPELLING_KEY, Spelling, fold, is_null, load_spellings
+from tabmkit.io.names import MAX_CLASSES, listing, locate, shown
+from tabmkit.io.number_text import TRUTH, YES_NO, decimal_evidence
+from tabmkit.io.spelling import (
+    SPELLING_KEY,
+    Spelling,
+    as_python,
+    fold,
+    is_null,
+    level_of,
+    load_spellings,
+)
 from tabmkit.tables.indicators import read_indicator
 from tabmkit.tables.kinds.base import refuse_target_rows, rows_renumbered
 from tabmkit.tables.kinds.category import holds_versions, looks_like_codes
 from tabmkit.tables.kinds.number import NumberColumn, are_whole, clock_of, number_reader
-from tabmkit.tables.labels import (
-    class_indices,
-    find_classes,
-    label_cells,
-    loaded_classes,
-    stored_classes,
-)
+from tabmkit.tables.labels import loaded_classes, stored_classes
+from tabmkit.tables.levels import LevelIndex, exact_level
+from tabmkit.tables.typed import UNSEEN
 
 # Whole numbers with no more values than this are taken for classes, unless a task is given.
 _MOST_NUMBERED_CLASSES = 10
@@ -227,3 +243,111 @@ def _decimal_mark(column: _TargetColumn) -> str | None:
 class _TargetNumbers(NumberColumn):
     def _remedy(self) -> str:
         return "A regression target needs numbers: correct the cell, or use a classifier."
+
+
+def label_cells(name: str, y: Any, cells: Cells) -> Cells:
+    """Cells hold dates in UTC and durations as seconds, which would lose such labels' types."""
+    if not isinstance(cells, Moments) and not (isinstance(cells, Numbers) and cells.is_duration):
+        return cells
+    if is_pandas(y, "DataFrame"):
+        y = y.iloc[:, 0]
+    elif hasattr(y, "to_series") and hasattr(y, "columns"):  # a Polars frame
+        y = y.to_series()
+    elif hasattr(y, "num_columns"):
+        y = y.column(0)
+    if is_pandas_type(getattr(y, "type", None)):
+        y = as_series(y)
+    if isinstance(getattr(y, "dtype", None), np.dtype):
+        return Moments(np.ravel(y))  # of datetime64 or timedelta64
+    values = y.to_pylist() if hasattr(y, "to_pylist") else list(y)
+    is_plain = isinstance(cells, Moments) and not cells.has_zone
+    if is_plain and all(isinstance(value, datetime) for value in values[:1]):
+        return cells
+    return from_values(name, values)
+
+
+def find_classes(name: str, cells: Cells, given_type: Any) -> np.ndarray:
+    distinct = _checked(name, cells)
+    fractions = [value for value in distinct.values if isinstance(value, float) and value % 1]
+    if fractions and not distinct.is_categorical:
+        raise ValueError(
+            f"Unknown label type: continuous. The target {name!r} holds {fractions[0]!r}: use "
+            "regression, or pass the labels as text."
+        )
+    if len(distinct.values) > MAX_CLASSES:
+        raise ValueError(
+            f"The target {name!r} has {len(distinct.values):,} classes and the limit is "
+            f"{MAX_CLASSES:,}. Check that it is the right column, or use regression."
+        )
+    labels = _one_spelling_each(name, distinct)
+    if len(labels) < 2:
+        found = f"only one class, {shown(labels[0])}" if labels else "no rows"
+        raise ValueError(f"The target {name!r} has {found}. Add rows of at least two classes.")
+    try:
+        labels.sort(key=lambda label: (isinstance(label, str), label))
+    except TypeError:
+        labels.sort(key=lambda label: (type(label).__name__, str(label)))
+    if isinstance(cells, Numbers | Moments):
+        return np.array(labels, cells.values.dtype)
+    if isinstance(given_type, np.dtype) and given_type.kind == "U":
+        return np.array(labels, str)
+    is_numbers = set(map(type, labels)) <= {bool, int, float}
+    # NumPy would round integers that fit none of its types together.
+    if is_numbers and (numbers := np.array(labels)).tolist() == labels:
+        return numbers
+    return np.fromiter(labels, object)
+
+
+def class_indices(name: str, cells: Cells, spelling: Spelling, classes: np.ndarray) -> np.ndarray:
+    distinct, labels = _checked(name, cells), list(map(as_python, classes))
+    index = LevelIndex([each if isinstance(each, str) else exact_level(each) for each in labels])
+    indices = np.array([index.find(value, spelling) for value in distinct.values], np.int64)
+    if UNSEEN in indices:
+        raise ValueError(
+            f"The target {name!r} holds {shown(distinct.values[indices.argmin()])}, which is none "
+            f"of the classes of training: {listing(labels)}. Correct or drop those rows."
+        )
+    return indices[distinct.index]
+
+
+def _checked(name: str, cells: Cells) -> Distinct:
+    """The values as Python ones, none of them missing."""
+    if isinstance(cells, Moments):
+        moments, index = np.unique(cells.values, return_inverse=True)
+        cells = Distinct(list(moments), index)
+    distinct = cells.distinct
+    values = list(map(as_python, distinct.values))
+    is_blank = [is_null(v) or (isinstance(v, str | bytes) and not v.strip()) for v in values]
+    refuse_target_rows(name, np.array(is_blank, bool)[distinct.index], "is missing (NaN)")
+    is_infinite = [isinstance(value, float) and math.isinf(value) for value in values]
+    refuse_target_rows(name, np.array(is_infinite, bool)[distinct.index], "holds infinity")
+    return Distinct(values, distinct.index, distinct.is_categorical)
+
+
+def _one_spelling_each(name: str, cells: Distinct) -> list[Any]:
+    """One class: labels that differ only in padding, 1 and "1", and "Yes" and "YES"."""
+    spellings, similar = defaultdict(list), defaultdict(list)
+    for label, count in zip(cells.values, cells.counts.tolist(), strict=True):
+        is_declared = cells.is_categorical and isinstance(label, str)
+        key = exact_level(label)
+        key = key.lower() if key.lower() in YES_NO | TRUTH else key
+        spellings[label if is_declared else key].append((-count, repr(label), label))
+    groups = [[each[2] for each in sorted(g, key=lambda e: e[:2])] for g in spellings.values()]
+    if merged := [group for group in groups if len(group) > 1]:
+        warnings.warn(
+            f"The target {name!r} spells a class in several ways: {listing(merged[0])} are all "
+            f"read as {shown(merged[0][0])}. Rename them if they are different classes.",
+            stacklevel=2,
+        )
+    labels = [group[0] for group in groups]
+    for label in labels:
+        similar[level_of(label) or fold(str(label))].append(label)
+    # Case commonly counts in short labels, such as "Aa" and "AA".
+    alike = [group for key, group in similar.items() if group[1:] and len(key) > 2]
+    if alike and not cells.is_categorical:
+        warnings.warn(
+            f"The target {name!r} has classes that are spelt alike: {listing(alike[0])}. They are "
+            "kept apart, so respell them if they are one class.",
+            stacklevel=2,
+        )
+    return labels

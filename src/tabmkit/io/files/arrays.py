@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabmkit.io.limits import check_cell_length
+from tabmkit.io.names import check_cell_length
 
 
 def text_array(texts: Sequence[str | None]) -> Any:

@@ -5,10 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from tabmkit.io.extensions import with_pandas_types
+from tabmkit.io.cells import with_pandas_types
 from tabmkit.io.files.sources import Source, damage_explained
-from tabmkit.io.limits import check_width
-from tabmkit.io.names import check_unique
+from tabmkit.io.names import check_unique, check_width
 
 _BATCH_CELLS = 2_000_000
 

@@ -19,8 +19,7 @@ from tabmkit.io.files.layout import (
     without_clutter,
 )
 from tabmkit.io.files.sources import Source
-from tabmkit.io.limits import MAX_CELL_LENGTH, MAX_LINE_LENGTH
-from tabmkit.io.names import listing, shown
+from tabmkit.io.names import MAX_CELL_LENGTH, MAX_LINE_LENGTH, listing, shown
 from tabmkit.io.number_text import readings
 from tabmkit.io.spelling import fold
 

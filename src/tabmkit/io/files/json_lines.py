@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from tabmkit.io.files.arrays import check_cell_lengths, text_array
 from tabmkit.io.files.sources import Source
-from tabmkit.io.limits import check_width
-from tabmkit.io.names import check_unique, shown
+from tabmkit.io.names import check_unique, check_width, shown
 
 _BATCH_ROWS = 20_000
 

@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 
 from tabmkit.io.date_text import looks_like_date
 from tabmkit.io.files.arrays import is_true, number_array, text_array
-from tabmkit.io.limits import check_width
-from tabmkit.io.names import check_unique, listing, shown
+from tabmkit.io.names import check_unique, check_width, listing, shown
 from tabmkit.io.number_text import readings
 from tabmkit.io.spelling import GAP_WORDS, UNNAMED, fold
 

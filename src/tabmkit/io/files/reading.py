@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import IO, TYPE_CHECKING, Any
 
-from tabmkit.io.extensions import as_series, is_pandas_type
+from tabmkit.io.cells import as_series, is_pandas_type
 from tabmkit.io.files.folders import find_files, find_partitions
 from tabmkit.io.files.several import SameColumns, joined
 from tabmkit.io.files.sources import Source, open_source

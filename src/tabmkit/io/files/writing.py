@@ -20,7 +20,7 @@ from typing import IO, Any
 import numpy as np
 
 from tabmkit.atomic import TEMPORARY_FILE, atomic_path, full_disk_explained
-from tabmkit.io.extensions import as_series, is_pandas_type
+from tabmkit.io.cells import as_series, is_pandas_type
 from tabmkit.io.files.sources import COMPRESSORS, FORMAT_OF_SUFFIX
 from tabmkit.io.names import shown
 

@@ -8,8 +8,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tabmkit.io.cells import Cells, Distinct, Numbers, Text
-from tabmkit.io.duration_text import CLOCKS, find_clock, read_duration
-from tabmkit.io.number_text import YES_NO, decimal_evidence, read_number, readings
+from tabmkit.io.number_text import (
+    CLOCKS,
+    YES_NO,
+    decimal_evidence,
+    find_clock,
+    read_duration,
+    read_number,
+    readings,
+)
 from tabmkit.io.spelling import (
     NO_SPELLING,
     UNNAMED,

@@ -1,28 +1,36 @@
-"""Reads "Red" and "RED" as one level, unless the target tells such spellings apart.
+"""Each column beside the target: spellings that it does not tell apart, and leaks of it."""
 
-Kept apart, untidy spellings split a level's rows among rarer levels, which costs accuracy.
-"""
-
+import warnings
 from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 from scipy.special import chdtrc
 
+from tabmkit.io.names import listing
 from tabmkit.io.spelling import MISSING_WORDS, fold
 from tabmkit.tables.kinds.category import CategoryColumn
 from tabmkit.tables.schema import Schema
+from tabmkit.tables.target import Target
 from tabmkit.tables.typed import UNSEEN, TypedTable
 
 # How often untidy spellings stay apart by chance. That costs little, unlike a wrong merge.
 _SIGNIFICANCE = 0.02
 _MOST_OUTPUTS = 10
+_LEAST_ROWS = 200
+_MOST_ROWS = 5_000
+# The share of a blind guess's error that a column may leave and still count as a leak.
+_ERROR_LEFT = 0.02
 
 
 def merge_untidy_levels(
     schema: Schema, table: TypedTable, y_encoded: np.ndarray
 ) -> tuple[Schema, TypedTable]:
-    """Only the commonest spelling stays a level, which the others then match loosely."""
+    """Reads "Red" and "RED" as one level, unless the target tells such spellings apart.
+
+    Kept apart, they would split a level's rows among rarer levels, which costs accuracy. Only the
+    commonest spelling stays a level, which the others then match loosely.
+    """
     if not any(isinstance(column, CategoryColumn) and column.folded for column in schema.used):
         return schema, table
     columns = []
@@ -93,3 +101,44 @@ def _differ(
         if min(of_any, of_all) * len(outputs) < _SIGNIFICANCE:
             return True
     return False
+
+
+def warn_of_leaks(schema: Schema, table: TypedTable, target: Target, y_encoded: np.ndarray) -> None:
+    """Sort the rows by each column in turn, and predict each row's target by its neighbour's.
+
+    That is a leave-one-out score, so a column with many levels gains nothing by chance.
+    """
+    if len(table) < _LEAST_ROWS:
+        return
+    # Shuffled, so that rows which tie in a column are not left in the order of the file.
+    rows = np.random.default_rng(0).choice(len(table), min(len(table), _MOST_ROWS), replace=False)
+    y = y_encoded[rows]
+    if target.classes is None:
+        # Ranks, so that neither one outlier nor the target's scale decides the matter.
+        y = np.column_stack([np.searchsorted(np.sort(each), each) for each in y.T])
+    elif len(y) - np.bincount(y).max() < 20:
+        return
+    chance = _neighbour_error(y)
+    leaks = []
+    for column in schema.used:
+        if column in (schema.offsets.exposure, schema.offsets.offset):
+            continue  # It was given in order to explain the target.
+        if column.texts:
+            continue
+        source = table.numbers if column.numbers else table.codes
+        values = source[rows, (column.numbers or column.codes)[0]]
+        if np.any(_neighbour_error(y[np.argsort(values, kind="stable")]) < _ERROR_LEFT * chance):
+            leaks.append(column.name)
+    if leaks:
+        subject = "Column {} alone" if len(leaks) == 1 else "Each of the columns {} alone"
+        warnings.warn(
+            f"{subject.format(listing(leaks))} nearly determines the target. Drop it unless it "
+            "will be known, with the same meaning, when you predict.",
+            stacklevel=2,
+        )
+
+
+def _neighbour_error(y: np.ndarray) -> np.ndarray:
+    if y.ndim == 1:
+        return np.mean(y[1:] != y[:-1])
+    return np.abs(np.diff(y, axis=0)).mean(axis=0)
