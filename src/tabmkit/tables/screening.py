@@ -5,7 +5,6 @@ from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import chdtrc
 
 from tabmkit.io.names import listing
 from tabmkit.io.spelling import MISSING_WORDS, fold
@@ -79,6 +78,8 @@ def _differ(
     groups: list[list[int]], codes: np.ndarray, n_levels: int, y_encoded: np.ndarray
 ) -> bool:
     """A Kruskal-Wallis test among each group's spellings, and of all groups together."""
+    from scipy.special import chdtrc  # here, so that prediction does not import SciPy
+
     group_of = np.full(n_levels + 1, -1)
     for index, members in enumerate(groups):
         group_of[members] = index
