@@ -16,7 +16,6 @@ from benchmarks.machine import describe
 from benchmarks.records import recorded
 from benchmarks.tables import markdown
 from tabmkit.baselines import list_baselines, make_baseline
-from tabmkit.baselines.spaces import count_parameters
 from tabmkit.metrics import METRICS
 
 # Dataset: its metric, and the CPU seconds after which a costly model is stopped.
@@ -62,7 +61,7 @@ def run(name: str, dataset: Dataset, settings: dict, seconds: float | None) -> d
     return {
         "score": score,
         "seconds": fit_seconds,
-        "n_parameters": count_parameters(model),
+        "n_parameters": model.fit_report_.get("n_parameters"),
         "report": {
             key: model.fit_report_.get(key) for key in ("stopped_by", "n_epochs", "n_steps")
         },

@@ -15,7 +15,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from threadpoolctl import threadpool_info
 
 from tabmkit.baselines import list_baselines, make_baseline
-from tabmkit.baselines.spaces import count_parameters
 
 OWN = [name for name in list_baselines() if not name.startswith("tabm")]
 NETWORKS = OWN[OWN.index("mlp") :]
@@ -118,7 +117,7 @@ def test_a_network_stops_at_the_time_limit(small, table):
 
 def test_a_pickle_stores_each_weight_once(small, table):
     model = small("mlp", "regression", n_blocks=4, d_block=128, max_epochs=1).fit(*table)
-    assert len(pickle.dumps(model)) < 1.2 * 4 * count_parameters(model)
+    assert len(pickle.dumps(model)) < 1.2 * 4 * model.fit_report_.get("n_parameters")
 
 
 def test_grid_search_over_a_pipeline(small, table):

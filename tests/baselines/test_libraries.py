@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from tabmkit.baselines import make_baseline
-from tabmkit.baselines.spaces import count_parameters, protocol_settings
+from tabmkit.baselines.registry import find
 
 BOOSTERS = ["xgboost", "lightgbm", "catboost"]
 
@@ -112,7 +112,7 @@ def test_a_booster_keeps_the_round_that_its_metric_likes_best(name, small, noisy
     assert model.fit_report_["n_rounds"] == n_kept + 5
     assert fitted(n_estimators=n_kept, patience=0)[1] == best
     assert fitted(n_estimators=1)[1] <= best
-    assert count_parameters(model) is None
+    assert model.fit_report_.get("n_parameters") is None
 
 
 @pytest.mark.parametrize(
@@ -140,11 +140,11 @@ def test_kohlis_pipeline_imputes_means_and_gives_missing_levels_a_column():
     X = pd.DataFrame({"x": [1, 2, np.nan, 9, 4, 4], "kind": ["a", "b", None, "a", "b", None]})
     y = [0, 1, 1, 0, 1, 0]
     by_hand = np.column_stack([[1, 2, 4, 9, 4, 4], np.eye(3)[[0, 1, 2, 0, 1, 2]]])
-    ours = make_baseline("linear", **protocol_settings("linear", "kohli")).fit(X, y)
+    ours = make_baseline("linear", **find("linear").protocols["kohli"]).fit(X, y)
     expected = LogisticRegression().fit(by_hand, y).predict_proba([[4, 0, 0, 0], [2, 0, 0, 1]])
     new = pd.DataFrame({"x": [np.nan, 2], "kind": ["unseen", None]})
     np.testing.assert_allclose(ours.predict_proba(new), expected, atol=1e-6)
-    assert count_parameters(ours) == 5
+    assert ours.fit_report_.get("n_parameters") == 5
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -191,7 +191,7 @@ def test_foreign_estimators_take_raw_frames(path, settings, table):
     y = np.where(values > 0.5, "yes", "no")
     model = pickle.loads(pickle.dumps(make_baseline(path, n_jobs=1, **settings).fit(X, y)))
     assert roc_auc_score(y == "yes", model.predict_proba(X)[:, 1]) > 0.9
-    assert count_parameters(model) is None
+    assert model.fit_report_.get("n_parameters") is None
 
 
 @pytest.mark.parametrize("name", ["catboost", "hist-gradient-boosting"])

@@ -5,7 +5,7 @@ import pytest
 
 from tabmkit.cli import main
 from tabmkit.study import audit_suite, search_catalogue
-from tabmkit.study.datasets.survey import study_sizes
+from tabmkit.study.datasets.catalogue import study_sizes
 
 IRIS, MNIST, ADULT, CREDIT_G = 61, 554, 1590, 31
 

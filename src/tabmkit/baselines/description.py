@@ -5,7 +5,6 @@ from typing import Any
 
 from tabmkit.baselines.model import Settings
 from tabmkit.baselines.registry import find
-from tabmkit.baselines.spaces import search_space
 from tabmkit.tuning import spaces
 
 
@@ -18,18 +17,17 @@ def describe(
     from the `fixed` settings.
     """
     entry = find(name, task)
-    space = search_space(name, tuned_under, task) if tuned_under else {}
+    space = entry.space(tuned_under, task) if tuned_under else {}
     searched = {key: _distribution(space[key]) for key in space if key not in fixed}
     settings = {**entry.defaults, **given}
-    unlisted = {*searched, *(entry.for_classes_only if task == "regression" else ())}
     stopping = entry.stopping(settings)
     if seconds := settings.get("time_limit"):
         stopping += f" It was also asked to finish within {seconds:g} seconds."
     return {
         "settings": {
             key: value if isinstance(value, str | int | float) else repr(value)
-            for key, value in settings.items()
-            if value is not None and key not in unlisted and (key != "metric" or key in fixed)
+            for key, value in entry.suited(settings, task).items()
+            if value is not None and key not in searched and (key != "metric" or key in fixed)
         },
         "space": searched,
         "stopping": stopping,

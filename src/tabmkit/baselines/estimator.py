@@ -1,8 +1,7 @@
 """The scikit-learn face of every model but TabM, which has its own."""
 
 import warnings
-from collections.abc import Iterable
-from difflib import get_close_matches
+from collections.abc import Collection, Iterable
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -17,6 +16,7 @@ from tabmkit.estimators.constraints import CONSTRAINTS
 from tabmkit.fitting.cross_validation import holdout
 from tabmkit.fitting.dataset import Dataset, read_dataset
 from tabmkit.fitting.scoring import choose_metric
+from tabmkit.io.names import nearest
 from tabmkit.training.budget import Budget
 
 
@@ -163,9 +163,7 @@ class Baseline(BaseEstimator):
         return cast(Model, find(self.name, self._task))
 
     def _defaults(self) -> dict[str, Any]:
-        model = self._model()
-        lacking = model.for_classes_only if self._task == "regression" else ()
-        return {name: v for name, v in {**model.defaults, **COMMON}.items() if name not in lacking}
+        return self._model().suited({**self._model().defaults, **COMMON}, self._task)
 
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -248,13 +246,10 @@ class BaselineRegressor(RegressorMixin, Baseline):
         return self._outputs(X)[:, 0]
 
 
-def check_settings(name: str, given: Iterable[str], known: Iterable[str]) -> None:
-    known = sorted(known)
+def check_settings(name: str, given: Iterable[str], known: Collection[str]) -> None:
     for setting in given:
         if setting not in known:
-            nearest = get_close_matches(setting, known, n=1)
-            remedy = f"Did you mean {nearest[0]!r}?" if nearest else f"It has {', '.join(known)}."
-            raise ValueError(f"{name} has no setting {setting!r}. {remedy}")
+            raise ValueError(f"{name} has no setting {setting!r}. {nearest(setting, known)}")
 
 
 def _seed(random_state: Any) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,9 +48,8 @@ class FitRequest:
     def constant(self) -> "Fitted":
         """The answer where the target or all features are constant."""
         objective, train = default_objective(self.dataset.target.task), self.train
-        return Fitted(
-            _Constant(objective.constant_prediction(train.y, train.weights, self.n_classes))
-        )
+        value = objective.constant_prediction(train.y, train.weights, self.n_classes)
+        return Fitted(partial(_repeated, value))
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,14 @@ class Entry:
     takes_gpu: bool = True
     task: str | None = None  # the only one that it can do
 
+    def suited(self, settings: Settings, task: str) -> dict[str, Any]:
+        lacking = self.for_classes_only if task == "regression" else ()
+        return {name: value for name, value in settings.items() if name not in lacking}
+
+    def space(self, protocol: str, task: str) -> Space:
+        """The protocol's space for this model, or else the other paper's."""
+        return self.suited(self.spaces.get(protocol) or next(iter(self.spaces.values()), {}), task)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Model(Entry):
@@ -81,9 +89,5 @@ class Model(Entry):
     constraints: Mapping[str, list[Any]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class _Constant:
-    value: np.ndarray
-
-    def __call__(self, table: TypedTable) -> np.ndarray:
-        return np.tile(self.value, (len(table), 1))
+def _repeated(value: np.ndarray, table: TypedTable) -> np.ndarray:
+    return np.tile(value, (len(table), 1))

@@ -1,12 +1,12 @@
 """Every model's name."""
 
-from difflib import get_close_matches
 from pkgutil import resolve_name
 
 from tabmkit.baselines import tabm
 from tabmkit.baselines.libraries import boosters, foreign, scikit_learn
 from tabmkit.baselines.libraries.fitting import with_library_defaults
 from tabmkit.baselines.model import Entry
+from tabmkit.io.names import nearest
 from tabmkit.optional_torch import require_torch
 
 # A network is named by its place in `networks`, and imported on use: on macOS, the OpenMP runtimes
@@ -65,9 +65,7 @@ def find(name: str, task: str | None = None) -> Entry:
         return entry
     if "." in name:
         return foreign.imported(name, task)
-    nearest = get_close_matches(name.lower(), MODELS, n=1)
-    remedy = f"Did you mean {nearest[0]!r}?" if nearest else f"Use one of: {', '.join(MODELS)}."
     raise ValueError(
-        f"Unknown model {name!r}. {remedy} Other estimators go by their import path, such as "
-        "'sklearn.svm.SVC'."
+        f"Unknown model {name!r}. {nearest(name, MODELS)} Other estimators go by their import "
+        "path, such as 'sklearn.svm.SVC'."
     )

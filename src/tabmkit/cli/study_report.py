@@ -1,6 +1,6 @@
 """`tabmkit study report`, `select`, `audit` and `datasets`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -71,7 +71,7 @@ def report(
     """Say which model is best, and how far that depends on the datasets."""
     from tabmkit.study import make_report
 
-    _check_outputs(output, json, methods, files, [results, datasets])
+    _check_outputs({".html": output, ".json": json, ".txt": methods}, files, [results, datasets])
     made = make_report(
         results,
         datasets,
@@ -87,12 +87,8 @@ def report(
     )
     for note in made.notes:
         tell(f"Note: {note}")
-    for path, write in (
-        (output, made.write_html),
-        (json, made.write_json),
-        (methods, made.write_methods),
-        (files, made.write_files),
-    ):
+    writers = made.write_html, made.write_json, made.write_methods, made.write_files
+    for path, write in zip((output, json, methods, files), writers, strict=True):
         if path is not None:
             write(path)
     figures = made.to_dict()
@@ -110,24 +106,14 @@ def _cell(value: float | None, number_format: str) -> str:
 
 
 def _check_outputs(
-    page: str | None,
-    json: str | None,
-    methods: str | None,
-    folder: str | None,
-    inputs: list[str | None],
+    by_suffix: dict[str, str | None], folder: str | None, inputs: list[str | None]
 ) -> None:
-    if page is not None:
-        check_not_table(page, ".html")
-        check_writable(page, *inputs)
-    if json is not None:
-        if not json.lower().endswith(".json"):
-            check_not_table(json, ".json")
-        check_writable(json, *inputs)
-    if methods is not None:
-        if not methods.lower().endswith(".txt"):
-            check_not_table(methods, ".txt or .tex")
-        check_writable(methods, *inputs)
-    paths = [Path(name).expanduser().resolve() for name in (page, json, methods) if name]
+    for suffix, name in by_suffix.items():
+        if name is not None:
+            if not name.lower().endswith(suffix):
+                check_not_table(name, suffix)
+            check_writable(name, *inputs)
+    paths = [Path(name).expanduser().resolve() for name in by_suffix.values() if name]
     if len(set(paths)) < len(paths):
         raise ValueError("Two of the outputs would be the same file. Give them different names.")
     for source in filter(None, inputs if folder is not None else []):
@@ -202,7 +188,7 @@ def audit(
 
 def _audit_lines(found: dict[str, Any]) -> Iterator[str]:
     from tabmkit.study.audit import describe_age
-    from tabmkit.study.datasets.survey import compare_size
+    from tabmkit.study.datasets.catalogue import compare_size
 
     yield f"Size: {counted(found['n_datasets'], 'dataset')}. {compare_size(found['n_datasets'])}"
     yield f"Age: {describe_age(found)}"
@@ -234,8 +220,7 @@ def datasets(
     as_json: AsJson = False,
 ) -> None:
     """Search the catalogue of 187 datasets, or list its suites."""
-    from tabmkit.study.datasets.catalogue import search_catalogue
-    from tabmkit.study.datasets.survey import list_suites
+    from tabmkit.study.datasets.catalogue import list_suites, search_catalogue
 
     query = " ".join(words or [])
     table = list_suites(query) if suites else search_catalogue(query, suite=suite)
@@ -247,6 +232,3 @@ def datasets(
         table = table.drop(columns=["openml_task_id", "task_link", "papers", "in_cc18", "in_amlb"])
     cells = (["" if cell is None else str(cell) for cell in row] for row in table.to_numpy())
     show(aligned([list(table.columns), *cells]))
-
-
-COMMANDS: list[Callable[..., None]] = [report, select, audit, datasets]

@@ -152,14 +152,10 @@ _kept: dict[str, Worker] = {}
 def _call_on_node(
     name: str, n_threads: int, time_limit: float | None, memory_limit: float | None, *parts: bytes
 ) -> Reply:
-    return _worker(name, n_threads).call(list(parts), time_limit, memory_limit)
-
-
-def _worker(name: str, n_threads: int) -> Worker:
     """As on one machine, two executors never share a process, nor the libraries in it."""
     if name not in _kept:
         while _kept:
             _kept.popitem()[1].close()
         # It inherits the GPUs that Ray assigned, and Ray gives each task with GPUs a new process.
         _kept[name] = Worker(n_threads)
-    return _kept[name]
+    return _kept[name].call(list(parts), time_limit, memory_limit)

@@ -2,7 +2,7 @@
 
 import difflib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from tabmkit.io.spelling import fold
 
@@ -52,6 +52,13 @@ def check_unique(names: Sequence[str]) -> None:
 def listing(values: Sequence[object], most: int = 8) -> str:
     more = f" and {len(values) - most:,} more" if len(values) > most else ""
     return ", ".join(map(shown, values[:most])) + more
+
+
+def nearest(word: str, known: Collection[str]) -> str:
+    """The remedy for a name that is not among the `known` ones."""
+    by_key = {fold(name): name for name in known}
+    close = difflib.get_close_matches(fold(word), by_key, n=1)
+    return f"Did you mean {by_key[close[0]]!r}?" if close else f"Use {listing([*known], 50)}."
 
 
 def shown(value: object) -> str:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tabmkit.study.audit import audit_suite
     from tabmkit.study.datasets.catalogue import search_catalogue
-    from tabmkit.study.report import Report, make_report, select_datasets
+    from tabmkit.study.report.document import Report, make_report
+    from tabmkit.study.report.proposal import select_datasets
     from tabmkit.study.run.runner import run_study
 
 __all__ = [
@@ -19,12 +20,12 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Report": "report",
+    "Report": "report.document",
     "audit_suite": "audit",
-    "make_report": "report",
+    "make_report": "report.document",
     "run_study": "run.runner",
     "search_catalogue": "datasets.catalogue",
-    "select_datasets": "report",
+    "select_datasets": "report.proposal",
 }
 
 

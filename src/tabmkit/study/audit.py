@@ -11,9 +11,8 @@ from typing import Any
 import pandas as pd
 
 from tabmkit.study.columns import Columns, TableSource
-from tabmkit.study.datasets.catalogue import catalogue, suite_ids
+from tabmkit.study.datasets.catalogue import catalogue, study_sizes, suite_ids
 from tabmkit.study.datasets.facts import describe, read_facts, shown_categories
-from tabmkit.study.datasets.survey import study_sizes
 
 OLD_YEARS = 20
 MAX_ID_FILE_BYTES = 1_000_000

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tabmkit.study import make_report, run_study
-from tabmkit.study.run.store import open_store, read_folder
+from tabmkit.study.run.store import Store, open_store
 
 SAMPLES = Path(__file__).parent / "samples"
 DOUBLE = {"name": "doubles.Double", "raw": True}
@@ -86,12 +86,12 @@ def test_a_half_written_line_is_run_again_and_a_damaged_one_is_reported(study, c
     whole = run_study(study(seeds=3), tmp_path / "out")
     path = tmp_path / "out" / "runs.jsonl"
     path.write_bytes(path.read_bytes()[:-40])
-    assert len(read_folder(path.parent)[0]) == 2
+    assert len(Store(path.parent).tables()[0]) == 2
     assert run_study(study(seeds=3), path.parent).score.equals(whole.score)
     assert len(calls) == 4
     path.write_bytes(path.read_bytes()[1:])
     with pytest.raises(ValueError, match="line 1, is damaged"):
-        read_folder(path.parent)
+        Store(path.parent).tables()
 
 
 def test_names_never_become_paths(study, calls, tmp_path):
@@ -136,7 +136,7 @@ def test_progress_shows_the_time_left(study, calls, tmp_path, capsys, monkeypatc
 @pytest.mark.filterwarnings("ignore:Libraries have changed")
 def test_a_version_1_folder_opens_and_goes_on(calls, tmp_path):
     folder = shutil.copytree(SAMPLES / "version-1", tmp_path / "out")
-    results, datasets = read_folder(folder)
+    results, datasets = Store(folder).tables()
     assert list(results.ensemble_size) == [1, 2, 1] * 2
     assert list(results.metric) == ["rmse"] * 3 + ["accuracy"] * 3
     assert list(datasets.split_type) == ["stratified", "random"]
@@ -149,7 +149,7 @@ def test_a_version_1_folder_opens_and_goes_on(calls, tmp_path):
 
     (folder / "study.json").write_text('{"format_version": 2}')
     with pytest.raises(ValueError, match="Upgrade tabmkit"):
-        read_folder(folder)
+        Store(folder).tables()
 
 
 @pytest.mark.filterwarnings("ignore:Libraries have changed")

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from tabmkit.study import make_report, run_study
-from tabmkit.study.run.store import read_folder
+from tabmkit.study.run.store import Store
 
 DOUBLE = {"name": "doubles.Double", "raw": True}
 
@@ -28,7 +28,7 @@ def test_defaults_record_scores_times_and_sizes(study, table, calls, tmp_path):
     assert np.allclose(results.rows_per_second * results.predict_seconds, 20)
     assert [len(calls[0][part].y) for part in ("train", "validation", "test")] == [64, 16, 20]
     assert calls[0]["limits"] == (9, 2e9)
-    [facts] = read_folder(tmp_path / "out")[1].to_dict("records")
+    [facts] = Store(tmp_path / "out").tables()[1].to_dict("records")
     assert (facts["rows"], facts["features"], facts["split_type"]) == (100, 3, "random")
     assert facts["test_variance"] == pytest.approx(np.mean([c["test"].y.var() for c in calls]))
 
@@ -47,10 +47,10 @@ def test_tabm_tunes_on_validation_then_runs_seeds_with_the_best(study, calls, tm
 
 
 def test_tpe_follows_the_scores(study, calls, tmp_path, monkeypatch):
-    def space(name, protocol, task, trial):
+    def space(trial, _):
         return {"C": trial.suggest_float("C", 1e-8, 1, log=True)}
 
-    monkeypatch.setattr("tabmkit.study.run.search.suggest", space)
+    monkeypatch.setattr("tabmkit.study.run.search.draw", space)
     run_study(study(protocol="tabm", trials=25, seeds=1), tmp_path / "out")
     # The error falls as C grows, and random draws would have a median of 1e-4.
     assert np.median([each["C"] for each in trials_in(tmp_path / "out").settings[5:]]) > 1e-2

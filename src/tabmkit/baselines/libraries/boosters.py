@@ -5,7 +5,7 @@ A setting of None is left to the library. The libraries are imported only when t
 
 import json
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -155,14 +155,8 @@ def _lightgbm(request: FitRequest, data: Data) -> Any:
     return partial(booster.predict, num_threads=data.n_threads or 0), report
 
 
-@dataclass(frozen=True)
-class _CatBoostPredict:
-    model: Any
-    prediction_type: str
-    n_threads: int
-
-    def __call__(self, X: Any) -> np.ndarray:
-        return self.model.predict(_with_codes(X), self.prediction_type, thread_count=self.n_threads)
+def _catboost_predict(model: Any, kind: str, n_threads: int, X: Any) -> np.ndarray:
+    return model.predict(_with_codes(X), kind, thread_count=n_threads)
 
 
 def _with_codes(X: Any) -> Any:
@@ -204,7 +198,7 @@ def _catboost(request: FitRequest, data: Data) -> Any:
     n_rounds = len(next(iter(model.evals_result_["learn"].values())))
     prediction_type = "Probability" if data.n_classes else "RawFormulaVal"
     report = {"best_round": model.tree_count_, "n_rounds": n_rounds}
-    return _CatBoostPredict(model, prediction_type, n_threads), report
+    return partial(_catboost_predict, model, prediction_type, n_threads), report
 
 
 def _booster(

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from joblib import effective_n_jobs
+from scipy.special import expit, softmax
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.utils.validation import has_fit_parameter
 from threadpoolctl import threadpool_limits
 
 from tabmkit.baselines.model import FitRequest, Fitted, Model
@@ -117,17 +120,11 @@ class _TargetTransform:
         return self(y) if self.classes is None else self.classes[y.astype(int)]
 
 
-@dataclass(frozen=True)
-class _Predict:
-    columns: Columns
-    encoder: Any
-    outputs: Callable[[Any], np.ndarray]
-    target: _TargetTransform
-    n_threads: int | None
-
-    def __call__(self, table: TypedTable) -> np.ndarray:
-        with threadpool_limits(self.n_threads):
-            return self.target(self.outputs(self.encoder.transform(self.columns(table))))
+def _in_turn(steps: list[Callable[[Any], Any]], n_threads: int | None, values: Any) -> np.ndarray:
+    with threadpool_limits(n_threads):
+        for step in steps:
+            values = step(values)
+    return values
 
 
 def fit_library(
@@ -158,7 +155,8 @@ def fit_library(
     data = Data(training, validation, n_classes, n_threads, error if request.metric else None)
     with threadpool_limits(n_threads):
         outputs, report = train(request, data)
-    return Fitted(_Predict(columns, encoder, outputs, target, n_threads), report)
+    steps = [columns, encoder.transform, outputs, target]
+    return Fitted(partial(_in_turn, steps, n_threads), report)
 
 
 def _target_transform(request: FitRequest) -> _TargetTransform:
@@ -168,6 +166,23 @@ def _target_transform(request: FitRequest) -> _TargetTransform:
         return _TargetTransform(None, 0)
     [offset], [scale] = standard_scaling(request.train.y, request.train.weights)
     return _TargetTransform(None, 0, offset, scale)
+
+
+def fit_estimator(model: Any, data: Data) -> Callable[[Any], np.ndarray]:
+    """Fits a scikit-learn estimator, and gives the function that predicts."""
+    X, y, weights = data.train
+    if weights is not None and not has_fit_parameter(model, "sample_weight"):
+        raise ValueError(f"{type(model).__name__} takes no sample_weight. Fit it without.")
+    model.fit(X, y, **({} if weights is None else {"sample_weight": weights}))
+    if not data.n_classes:
+        return model.predict
+    return getattr(model, "predict_proba", partial(_from_margins, model))
+
+
+def _from_margins(model: Any, X: Any) -> np.ndarray:
+    """For a classifier without probabilities. These rank rows rightly, but are uncalibrated."""
+    margins = model.decision_function(X)
+    return expit(margins) if margins.ndim == 1 else softmax(margins, axis=1)
 
 
 def with_library_defaults(booster: Model) -> Model:

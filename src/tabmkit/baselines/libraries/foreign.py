@@ -1,22 +1,19 @@
 """Any scikit-learn estimator by its import path, which is how foundation models take part."""
 
 import inspect
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
-from importlib.metadata import packages_distributions
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import has_fit_parameter
 
 from tabmkit.baselines import stopping
-from tabmkit.baselines.libraries.fitting import Data, fit_library, library_settings, one_hot
+from tabmkit.baselines.libraries import fitting
 from tabmkit.baselines.model import COMMON, FitRequest, Fitted, Model
 from tabmkit.tables import holdout_split
 
@@ -51,11 +48,8 @@ def _wrap(cls: type, package: str) -> Model:
             "categories": [StrOptions({"one-hot", "ordinal", "native"})],
         },
         defaults=WRAPPER_DEFAULTS | {setting: defaults[name] for name, setting in names.items()},
-        libraries=tuple(_distributions().get(package, ())),
+        libraries=(package,),
     )
-
-
-_distributions = cache(packages_distributions)
 
 
 def _import(path: str) -> type:
@@ -85,11 +79,11 @@ def _parameters(cls: type) -> dict[str, Any]:
 
 def _fit(cls: type, defaults: dict[str, Any], request: FitRequest) -> Fitted:
     encoder = {
-        "one-hot": one_hot(impute=True, standardise=request.settings["standardise"]),
+        "one-hot": fitting.one_hot(impute=True, standardise=request.settings["standardise"]),
         "ordinal": FunctionTransformer(_as_floats),
         "native": None,
     }[request.settings["categories"]]
-    return fit_library(_subsampled(request), partial(_train, cls, defaults), encoder)
+    return fitting.fit_library(_subsampled(request), partial(_train, cls, defaults), encoder)
 
 
 def _as_floats(X: Any) -> np.ndarray:
@@ -107,27 +101,11 @@ def _subsampled(request: FitRequest) -> FitRequest:
     return replace(request, train=train, validation=train)
 
 
-def _train(cls: type, defaults: dict[str, Any], request: FitRequest, data: Data) -> Any:
-    settings = {n.removeprefix(PREFIX): v for n, v in library_settings(request, "max_rows").items()}
+def _train(cls: type, defaults: dict[str, Any], request: FitRequest, data: fitting.Data) -> Any:
+    given = fitting.library_settings(request, "max_rows")
+    settings = {name.removeprefix(PREFIX): value for name, value in given.items()}
     device = None if request.device == "auto" else request.device
     forwarded = zip(FORWARDED, (request.seed, data.n_threads, device), strict=True)
     settings |= {name: value for name, value in forwarded if name in defaults and value is not None}
     model = cls(**{name: value for name, value in settings.items() if value is not defaults[name]})
-    X, y, weights = data.train
-    if weights is not None and not has_fit_parameter(model, "sample_weight"):
-        raise ValueError(f"{cls.__name__} takes no sample_weight. Fit it without.")
-    model.fit(X, y, **({} if weights is None else {"sample_weight": weights}))
-    if not data.n_classes:
-        return model.predict, {}
-    return getattr(model, "predict_proba", _FromMargins(model)), {}
-
-
-@dataclass(frozen=True)
-class _FromMargins:
-    """For a classifier without probabilities. These rank rows rightly, but are uncalibrated."""
-
-    model: Any
-
-    def __call__(self, X: Any) -> np.ndarray:
-        margins = self.model.decision_function(X)
-        return expit(margins) if margins.ndim == 1 else softmax(margins, axis=1)
+    return fitting.fit_estimator(model, data), {}

@@ -14,6 +14,7 @@ from tabmkit.baselines.libraries.fitting import (
     ROUND_CONSTRAINTS,
     Data,
     Train,
+    fit_estimator,
     fit_library,
     library_metric,
     library_settings,
@@ -35,21 +36,9 @@ SCORERS = {
 BINARY_SCORERS = {"brier": "neg_brier_score", "f1": "f1", "average_precision": "average_precision"}
 
 
-def _on_one_hot(train: Train) -> Any:
-    def fit(request: FitRequest) -> Fitted:
-        standardise = request.settings.get("standardise", False)
-        return fit_library(
-            request, train, one_hot(impute=True, standardise=standardise, sparse=True)
-        )
-
-    return fit
-
-
-def _fit(model: Any, data: Data) -> Any:
-    """Fits the model, and gives the method that predicts."""
-    X, y, weights = data.train
-    model.fit(X, y, **({} if weights is None else {"sample_weight": weights}))
-    return model.predict_proba if data.n_classes else model.predict
+def _on_one_hot(train: Train, request: FitRequest) -> Fitted:
+    standardise = request.settings.get("standardise", False)
+    return fit_library(request, train, one_hot(impute=True, standardise=standardise, sparse=True))
 
 
 def _sizes(request: FitRequest, n_estimators: int, step: int) -> Iterator[int]:
@@ -75,7 +64,7 @@ def _linear(request: FitRequest, data: Data) -> Any:
         model = linear_model.LogisticRegression(C=strength, **settings)
     else:
         model = linear_model.Ridge(alpha=1 / strength, **settings)
-    predict = _fit(model, data)
+    predict = fit_estimator(model, data)
     n_intercepts = np.size(model.intercept_) * model.fit_intercept
     return predict, {"n_parameters": model.coef_.size + n_intercepts}
 
@@ -84,7 +73,7 @@ def _random_forest(request: FitRequest, data: Data) -> Any:
     cls = ensemble.RandomForestClassifier if data.n_classes else ensemble.RandomForestRegressor
     model = cls(**library_settings(request), n_jobs=data.n_threads, random_state=request.seed)
     for size in _sizes(request, request.settings["n_estimators"], step=10):
-        predict = _fit(model.set_params(n_estimators=size, warm_start=True), data)
+        predict = fit_estimator(model.set_params(n_estimators=size, warm_start=True), data)
     model.n_jobs = None  # threads would sum the trees in varying order
     return predict, {"n_rounds": len(model.estimators_)}
 
@@ -94,7 +83,7 @@ def _mlp(request: FitRequest, data: Data) -> Any:
     widths = [request.settings["d_block"]] * request.settings["n_blocks"]
     model = cls(hidden_layer_sizes=widths, **library_settings(request, "d_block", "n_blocks"))
     stops = model.early_stopping and _can_hold_out(data, model.validation_fraction)
-    predict = _fit(model.set_params(early_stopping=stops, random_state=request.seed), data)
+    predict = fit_estimator(model.set_params(early_stopping=stops, random_state=request.seed), data)
     n_parameters = sum(array.size for array in (*model.coefs_, *model.intercepts_))
     return predict, {"n_parameters": n_parameters, "n_epochs": model.n_iter_}
 
@@ -114,16 +103,16 @@ def _hist_gradient_boosting(request: FitRequest, data: Data) -> Any:
         settings["early_stopping"] = False
     model = classes[bool(data.n_classes)](**settings, random_state=request.seed, warm_start=True)
     for size in _sizes(request, request.settings["n_estimators"], step=50):
-        predict = _fit(model.set_params(max_iter=size), data)
+        predict = fit_estimator(model.set_params(max_iter=size), data)
         if model.n_iter_ < size:
             break
     return predict, {"n_rounds": model.n_iter_}
 
 
-_model = partial(Model, validates=False, takes_gpu=False, libraries=("scikit-learn",))
+_model = partial(Model, validates=False, takes_gpu=False, libraries=("sklearn",))
 
 LINEAR = _model(
-    fit=_on_one_hot(_linear),
+    fit=partial(_on_one_hot, _linear),
     stopping=stopping.linear,
     constraints={"penalty": [StrOptions({"l2", "none"})], "C": SETTINGS["learning_rate"]},
     defaults={
@@ -144,7 +133,7 @@ LINEAR = _model(
 )
 
 RANDOM_FOREST = _model(
-    fit=_on_one_hot(_random_forest),
+    fit=partial(_on_one_hot, _random_forest),
     stopping=stopping.forest,
     constraints=ROUND_CONSTRAINTS,
     for_classes_only=("criterion",),
@@ -172,7 +161,7 @@ RANDOM_FOREST = _model(
 )
 
 MLP = _model(
-    fit=_on_one_hot(_mlp),
+    fit=partial(_on_one_hot, _mlp),
     stopping=stopping.sklearn_mlp,
     constraints={name: SETTINGS[name] for name in ("n_blocks", "d_block")},
     defaults={

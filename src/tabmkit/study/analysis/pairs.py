@@ -32,10 +32,10 @@ def head_to_head(errors: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def rivals(pairs: pd.DataFrame, model: str) -> list[str]:
-    """The opponents that `model` does not beat significantly."""
-    record = pairs.loc[model]
-    return list(record.index[(record.p_value > ALPHA) | (record.wins < record.losses)])
+def beats(pairs: pd.DataFrame, model: str, opponent: str) -> bool:
+    """More often than chance explains."""
+    record = pairs.loc[model].loc[opponent]
+    return bool(record.p_value <= ALPHA and record.wins > record.losses)
 
 
 def datasets_needed(pairs: pd.DataFrame) -> pd.Series:

@@ -3,7 +3,7 @@
 `costs` has a positive number for each dataset, and a subset's costs add up to `budget` at most.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,13 +14,6 @@ N_SPLITS, N_RANDOM_SUBSETS = 30, 1000
 # Two to choose by, and two to put in order.
 FEWEST_MODELS = 4
 _TINY = 1e-9
-
-
-class Scores(NamedTuple):
-    """For each subset, the means of `compare_rankings` over the splits of the models."""
-
-    rank_errors: np.ndarray
-    pair_agreements: np.ndarray
 
 
 def choose_subset(
@@ -42,10 +35,11 @@ def n_held_out(n_models: int) -> int:
 
 def score_on_held_out_models(
     errors: pd.DataFrame, costs: np.ndarray, budget: float, rng: np.random.Generator
-) -> tuple[Scores, Scores, Scores]:
+) -> list[np.ndarray]:
     """Choose with two thirds of the models, and rank the others among themselves.
 
-    The scores are of that choice, of random subsets of its size, and of those within the budget.
+    Gives `compare_rankings` (2, subsets), averaged over the splits of the models: for that choice,
+    for random subsets of its size, and for those within the budget.
     """
     n_datasets, n_models = errors.shape
     orders = np.array([rng.permutation(n_datasets) for _ in range(N_RANDOM_SUBSETS)])
@@ -57,8 +51,7 @@ def score_on_held_out_models(
         ranks = rank_models(errors.iloc[:, held_out]).to_numpy()
         subsets = np.vstack([chosen, places < chosen.sum(), affordable])
         scores.append(compare_rankings(ranks, subsets))
-    proposed, same_size, same_budget = np.split(np.mean(scores, 0), [1, 1 + len(orders)], axis=1)
-    return Scores(*proposed), Scores(*same_size), Scores(*same_budget)
+    return np.split(np.mean(scores, 0), [1, 1 + len(orders)], axis=1)
 
 
 def compare_rankings(ranks: np.ndarray, subsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,5 @@
 """How the ranking moves with the choice of datasets, after Kohli et al. (2024)."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 
@@ -14,12 +12,6 @@ def running_ranks(ranks: pd.DataFrame) -> pd.DataFrame:
     """Mean ranks over the first dataset, the first two, and so on."""
     sizes = pd.RangeIndex(1, len(ranks) + 1, name="datasets")
     return ranks.set_axis(sizes).cumsum().div(sizes, axis=0)
-
-
-def random_subsets(
-    ranks: pd.DataFrame, n_draws: int, rng: np.random.Generator
-) -> list[pd.DataFrame]:
-    return [running_ranks(ranks.iloc[rng.permutation(len(ranks))]) for _ in range(n_draws)]
 
 
 def by_popularity(ranks: pd.DataFrame, use_counts: pd.Series) -> pd.DataFrame:
@@ -60,8 +52,3 @@ def same_winner(ranks: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
             is_same = totals[is_winner].min(0) < totals[~is_winner].min(0, initial=np.inf)
             chances[name].append(is_same.mean())
     return pd.DataFrame(chances, pd.RangeIndex(1, largest + 1, name="datasets"))
-
-
-def rank_views(ranks: pd.DataFrame, views: Mapping[str, pd.Series]) -> pd.DataFrame:
-    """Each model's mean rank on each named selection of the datasets."""
-    return pd.DataFrame({name: ranks[is_kept].mean() for name, is_kept in views.items()})

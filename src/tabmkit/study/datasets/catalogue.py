@@ -1,15 +1,13 @@
-"""The 187 datasets of Kohli et al. (2024), and the suites among them."""
+"""The 187 datasets of Kohli et al. (2024), the suites among them, and the papers surveyed."""
 
-import difflib
-from collections.abc import Iterable
-from importlib.resources import files
+from pathlib import Path
 
 import pandas as pd
 
-from tabmkit.io.names import listing, shown
+from tabmkit.io.names import nearest, shown
 from tabmkit.io.spelling import fold
 
-DATA = files(__package__) / "data"
+DATA = Path(__file__).parent / "data"
 # Appendix B, from most raw to most tabular.
 CATEGORIES = ("raw", "homogeneous", "heterogeneous", "semi-tabular", "tabular")
 POPULAR_USE_COUNT = 4
@@ -22,13 +20,18 @@ _CATEGORY_SPELLINGS = {
     "home": "homogeneous",
     "hete": "heterogeneous",
 }
+_OTHER_SUITES = {
+    "kohli": "The whole catalogue",
+    "popular": f"Used by at least {POPULAR_USE_COUNT} papers",
+    "cc18": "OpenML-CC18, Bischl et al. (2021)",
+    "amlb": "The AutoML benchmark, Gijsbers et al. (2022)",
+}
 
 
 def catalogue() -> pd.DataFrame:
     """A row for each dataset. Unknown numbers are missing, and unknown text is empty."""
     numbers = dict.fromkeys(("year", "rows", "features"), "Int64")
-    with (DATA / "catalogue.csv").open("rb") as file:
-        table = pd.read_csv(file, dtype=numbers | {"in_cc18": bool, "in_amlb": bool})
+    table = pd.read_csv(DATA / "catalogue.csv", dtype=numbers | {"in_cc18": bool, "in_amlb": bool})
     table["retired"] = table.retired.map(_RETIRED)
     text = ["papers", "image_derived", "retired", "family", "category"]
     return table.fillna(dict.fromkeys(text, ""))
@@ -73,13 +76,6 @@ def search_catalogue(query: str = "", *, suite: str = "kohli") -> pd.DataFrame:
     return found.rename(columns={"category": "model_labelled_category"}).reset_index(drop=True)
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
-    """The remedy for a name that is not among the `known` ones."""
-    known = list(known)
-    close = difflib.get_close_matches(fold(word), known, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"Use {listing(known, 16)}."
-
-
 def read_category(value: object) -> str:
     """One of `CATEGORIES`, from its name, its number or the paper's abbreviation."""
     category = _CATEGORY_SPELLINGS.get(fold(str(value)).replace("_", "-").replace(" ", "-"))
@@ -97,3 +93,32 @@ def suites(table: pd.DataFrame) -> dict[str, pd.Series]:
         "amlb": table.in_amlb,
         **{str(paper): is_used for paper, is_used in by_paper.items() if paper},
     }
+
+
+def list_suites(query: str = "") -> pd.DataFrame:
+    """The shipped suites whose name or source holds every word of `query`."""
+    papers = pd.read_csv(DATA / "survey.csv", index_col="key")
+    sources = (papers.reference + (", " + papers.method).fillna("")).to_dict() | _OTHER_SUITES
+    rows = [
+        (name, int(is_member.sum()), sources[name])
+        for name, is_member in suites(catalogue()).items()
+        if all(word in fold(f"{name} {sources[name]}") for word in fold(query).split())
+    ]
+    return pd.DataFrame(rows, columns=["name", "n_datasets", "source"])
+
+
+def study_sizes() -> pd.DataFrame:
+    """For the 27 papers of their Table 1: "main" counts the classification datasets of the main
+    experiment, and "all" adds regression and side experiments."""
+    papers = pd.read_csv(DATA / "survey.csv").query("in_table1 == 1")
+    return pd.DataFrame({"main": papers.clf, "all": papers.clf + papers.reg + papers.side})
+
+
+def compare_size(n_datasets: int) -> str:
+    sizes = study_sizes()
+    fewer = (sizes < n_datasets).sum()
+    return (
+        f"Of the {len(sizes)} papers that Kohli et al. surveyed, {fewer['main']} used fewer "
+        f"classification datasets in their main experiment (median {sizes['main'].median():g}), "
+        f"and {fewer['all']} used fewer datasets in all (median {sizes['all'].median():g})."
+    )

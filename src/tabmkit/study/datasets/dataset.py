@@ -6,18 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import (
-    GroupKFold,
-    GroupShuffleSplit,
-    KFold,
-    StratifiedKFold,
-    train_test_split,
-)
+from sklearn import model_selection as splitters
 
 HELD_OUT_SHARE = 0.2
 # Each further split by time keeps this share of the rows, the earliest, so its test period differs.
 EARLIER_SHARE = 0.85
 TRAIN, TEST = 1, 2
+
+
+class LoadedTable(NamedTuple):
+    """A source's table, and what the source itself knows about it."""
+
+    frame: pd.DataFrame
+    target: str | None = None
+    task: str | None = None
+    official: np.ndarray | None = None
 
 
 class Rows(NamedTuple):
@@ -69,12 +72,9 @@ class Dataset:
         return digest.hexdigest()
 
     def take(self, rows: np.ndarray) -> "Dataset":
-        def taken(values: np.ndarray | None) -> np.ndarray | None:
-            return None if values is None else values[rows]
-
-        X, y = self.rows(rows)
-        groups, times, official = map(taken, (self.groups, self.times, self.official))
-        return replace(self, X=X, y=y, groups=groups, times=times, official=official)
+        by_row = {name: getattr(self, name) for name in ("groups", "times", "official")}
+        taken = {name: values[rows] for name, values in by_row.items() if values is not None}
+        return replace(self, **self.rows(rows)._asdict(), **taken)
 
     def capped(self, max_rows: int | None) -> "Dataset":
         if max_rows is None or len(self.y) <= max_rows:
@@ -105,14 +105,14 @@ class Dataset:
             earlier = self.times[rows] < self.times[rows[int((1 - share) * len(rows))]]
             return rows[earlier], rows[~earlier]
         if self.groups is not None:
-            splitter = GroupShuffleSplit(1, test_size=share, random_state=seed)
+            splitter = splitters.GroupShuffleSplit(1, test_size=share, random_state=seed)
             kept, held = next(splitter.split(rows, groups=self.groups[rows]))
             return rows[kept], rows[held]
         if not self._is_stratified:
-            return train_test_split(rows, test_size=share, random_state=seed)
+            return splitters.train_test_split(rows, test_size=share, random_state=seed)
         is_singleton = np.bincount(self.y[rows])[self.y[rows]] == 1
         others = rows[~is_singleton]
-        kept, held = train_test_split(
+        kept, held = splitters.train_test_split(
             others, test_size=share, random_state=seed, stratify=self.y[others]
         )
         return np.concatenate([kept, rows[is_singleton]]), held
@@ -128,7 +128,7 @@ class Dataset:
             return self.hold_out(rows, fold, 1 / cv_folds if cv_folds else HELD_OUT_SHARE)
         if cv_folds is None:
             return self.hold_out(rows, fold)
-        kind = {"group": GroupKFold, "stratified": StratifiedKFold}.get(self.split_type, KFold)
-        return list(kind(cv_folds, shuffle=True, random_state=0).split(rows, self.y, self.groups))[
-            fold
-        ]
+        kinds = {"group": splitters.GroupKFold, "stratified": splitters.StratifiedKFold}
+        kind = kinds.get(self.split_type, splitters.KFold)
+        splitter = kind(cv_folds, shuffle=True, random_state=0)
+        return list(splitter.split(rows, self.y, self.groups))[fold]

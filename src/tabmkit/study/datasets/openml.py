@@ -16,7 +16,6 @@ from xml.etree import ElementTree
 from xml.parsers.expat import ExpatError
 
 import numpy as np
-import pandas as pd
 
 try:
     import openml
@@ -30,9 +29,8 @@ except ModuleNotFoundError as error:
 
 from tabmkit.atomic import atomic_path
 from tabmkit.io import read_table
-from tabmkit.study.datasets.dataset import TEST, TRAIN
+from tabmkit.study.datasets.dataset import TEST, TRAIN, LoadedTable
 
-Download = tuple[pd.DataFrame, str | None, str | None, np.ndarray | None]
 SILENT_SECONDS = 60
 
 
@@ -58,13 +56,12 @@ def dataset_name(dataset_id: int) -> str:
         return openml.datasets.get_dataset(dataset_id).name
 
 
-def download(dataset_id: int, task_id: int | None) -> Download:
-    """The table, its target, its kind of task, and the task's official folds."""
+def download(dataset_id: int, task_id: int | None) -> LoadedTable:
     with _cache_copy(dataset_id, task_id):
         return _download(dataset_id, task_id)
 
 
-def _download(dataset_id: int, task_id: int | None) -> Download:
+def _download(dataset_id: int, task_id: int | None) -> LoadedTable:
     with _fetching(f"dataset {dataset_id}"):
         dataset = openml.datasets.get_dataset(
             dataset_id, download_data=True, download_features_meta_data=True
@@ -88,7 +85,7 @@ def _download(dataset_id: int, task_id: int | None) -> Download:
         target, kind = task.target_name, "regression" if is_regression else "classification"
         official = _folds(task, len(frame))
     frame = frame.drop(columns=[name for name in unused if name in frame and name != target])
-    return frame, target, kind, official
+    return LoadedTable(frame, target, kind, official)
 
 
 def _task(task_id: int) -> Any:

@@ -12,7 +12,7 @@ from tabmkit.io import find_column, read_table
 from tabmkit.io.files.reading import TableFiles
 from tabmkit.io.frames import as_cells
 from tabmkit.io.spelling import Spelling
-from tabmkit.study.datasets.dataset import Dataset
+from tabmkit.study.datasets.dataset import Dataset, LoadedTable
 from tabmkit.tables import infer_target, infer_task
 from tabmkit.tables.kinds.date import date_reader
 from tabmkit.tables.labelled import Roles, read_labelled
@@ -28,16 +28,6 @@ TASKS = {
     **dict.fromkeys(("classification", "binary", "multiclass"), "classification"),
     "regression": "regression",
 }
-
-
-@dataclass(frozen=True)
-class LoadedTable:
-    """A source's table, and what the source itself knows about it."""
-
-    frame: pd.DataFrame
-    target: str | None = None
-    task: str | None = None
-    official: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -80,7 +70,7 @@ class Source:
         from tabmkit.study.datasets.openml import download
 
         assert self.openml_id is not None
-        return LoadedTable(*download(self.openml_id, self.openml_task))
+        return download(self.openml_id, self.openml_task)
 
     def _interpret(self, table: LoadedTable) -> Dataset:
         frame = table.frame

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from tabmkit.study.analysis.ranks import winners
-from tabmkit.study.datasets.survey import typical_study_size
+from tabmkit.study.datasets.catalogue import study_sizes
 from tabmkit.study.report.findings import COMPLETE, FEWEST_TO_TEST, Findings
 from tabmkit.study.report.scoreboard import MISSING_RULES
 from tabmkit.study.report.words import chance, joined, plural
@@ -104,7 +104,7 @@ def _luck(found: Findings) -> Iterator[str]:
     if found.n_datasets < FEWEST_TO_TEST:
         yield f"With fewer than {FEWEST_TO_TEST} datasets, even winning on all of them may be luck."
     elif len(found.winners) == 1:
-        first, size = found.mean_ranks["first"].iloc[0], typical_study_size()
+        first, size = found.mean_ranks["first"].iloc[0], int(study_sizes()["main"].median())
         yield f"{found.leader} comes first in {chance(first)} of resamples of the datasets."
         if found.n_datasets >= 2 * size:
             yield (

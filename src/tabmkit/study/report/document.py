@@ -10,7 +10,6 @@ from typing import Any
 
 import pandas as pd
 
-from tabmkit.atomic import atomic_path
 from tabmkit.io.names import listing, shown
 from tabmkit.pages.templates import load_template
 from tabmkit.study.columns import TableSource
@@ -21,6 +20,7 @@ from tabmkit.study.report.findings import Findings
 from tabmkit.study.report.scoreboard import make_scoreboard
 from tabmkit.study.report.section import Builder, Section
 from tabmkit.study.report.sources import load_study
+from tabmkit.study.run.store import write_bytes
 
 _CHAPTERS: dict[str, Mapping[str, Builder]] = {
     "Who is best": rankings.SECTIONS,
@@ -226,5 +226,4 @@ def _data_address(text: str, media_type: str) -> str:
 
 
 def _write(path: str | PathLike[str], text: str) -> None:
-    with atomic_path(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+    write_bytes(path, text.encode(errors="backslashreplace"))

@@ -56,9 +56,7 @@ class Table:
         ]
 
     def rows(self) -> list[tuple[Any, ...]]:
-        labels = self.frame.index.to_frame().itertuples(index=False, name=None)
-        cells = self.frame.itertuples(index=False, name=None)
-        return [(*label, *row) for label, row in zip(labels, cells, strict=True)]
+        return list(self.frame.reset_index(allow_duplicates=True).itertuples(False, None))
 
     def shown_rows(self) -> list[list[str]]:
         formats = [

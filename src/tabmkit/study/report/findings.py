@@ -1,7 +1,5 @@
 """The analyses that the conclusion, the sections and the JSON share, each made once."""
 
-from functools import cached_property
-
 import numpy as np
 import pandas as pd
 
@@ -28,88 +26,32 @@ class Findings:
         self.leader, self.winners = self.models[0], ranks.winners(self.ranks)
         self.n_datasets, self.n_models = self.ranks.shape
         self.anchor = anchor or baseline or self.models[-1]
+        self.mean_ranks = ranks.mean_ranks(self.ranks, self.rng())
+        ratings = elo.elo_ratings(board.fold_errors, self.anchor, self.rng())
+        self.elo = ratings.sort_values("rating", ascending=False, kind="stable")
+        self.other_rankings = _other_rankings(board)
+        self.tiers: pd.DataFrame | None = None  # Without deviations they would be plain ranks.
+        if board.deviations.notna().any(axis=None):
+            self.tiers = ranks.tier_ranks(board.errors, board.deviations)[self.models]
+        self.pairs = pairs.head_to_head(self.ranks)
+        self.critical_difference = pairs.critical_difference(self.n_datasets, self.n_models)
+        # Those that the leader does not beat both with and without the missing scores.
+        records = self.pairs, pairs.head_to_head(board.errors)
+        self.rivals = [
+            model
+            for model in self.models[1:]
+            if not all(pairs.beats(record, self.leader, model) for record in records)
+        ]
+        self.same_winner = stability.same_winner(self.ranks, self.rng())
+        self.splits, self.exclusions = _splits(self.facts.split_type), _exclusions(self.facts)
+        self.subsets = largest_winning_subsets(self.ranks, seconds)
+        self.views = self._views()
+        self.view_winners = {name: ranks.winners(self.ranks[v]) for name, v in self.views.items()}
 
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
 
-    @cached_property
-    def mean_ranks(self) -> pd.DataFrame:
-        return ranks.mean_ranks(self.ranks, self.rng())
-
-    @cached_property
-    def elo(self) -> pd.DataFrame:
-        ratings = elo.elo_ratings(self.board.fold_errors, self.anchor, self.rng())
-        return ratings.sort_values("rating", ascending=False, kind="stable")
-
-    @cached_property
-    def other_rankings(self) -> dict[str, pd.DataFrame]:
-        """Where some models were not run everywhere: the ranks on each other set of datasets that
-        a model was run on, by that model's name. The best model is the first column."""
-        whole, rankings = self.board.whole, {}
-        for model, block in coverage.all_blocks(whole.was_run).items():
-            if len(block[1]) > 1 and not (
-                block[0].equals(self.ranks.index) and block[1].equals(self.board.errors.columns)
-            ):
-                rankings[model] = _best_first(ranks.rank_models(whole.errors.loc[block]))
-        return rankings
-
-    @cached_property
-    def tiers(self) -> pd.DataFrame | None:
-        """None if no deviation is known, since the tiers would then be plain ranks."""
-        if self.board.deviations.isna().all(axis=None):
-            return None
-        return ranks.tier_ranks(self.board.errors, self.board.deviations)[self.models]
-
-    @cached_property
-    def pairs(self) -> pd.DataFrame:
-        return pairs.head_to_head(self.ranks)
-
-    @cached_property
-    def critical_difference(self) -> float:
-        return pairs.critical_difference(self.n_datasets, self.n_models)
-
-    @cached_property
-    def rivals(self) -> list[str]:
-        """The models that the leader does not beat both with and without the missing scores."""
-        measured = pairs.head_to_head(self.board.errors)
-        found = pairs.rivals(self.pairs, self.leader) + pairs.rivals(measured, self.leader)
-        return [model for model in self.models if model in found]
-
-    @cached_property
-    def same_winner(self) -> pd.DataFrame:
-        return stability.same_winner(self.ranks, self.rng())
-
-    @cached_property
-    def subsets(self) -> pd.DataFrame:
-        return largest_winning_subsets(self.ranks, self.seconds)
-
-    @cached_property
-    def splits(self) -> dict[str, pd.Series]:
-        """The datasets of each kind of split that occurs."""
-        kinds = self.facts.split_type
-        random = [name for name in RANDOM_SPLITS if (kinds == name).any()]
-        groups = {
-            f"{' or '.join(random)} splits": kinds.isin(random),
-            DOMAIN_AWARE: kinds.isin(DOMAIN_AWARE_SPLITS),
-            NOT_STATED: kinds.isna(),
-        }
-        return {name: is_kept for name, is_kept in groups.items() if is_kept.any()}
-
-    @cached_property
-    def exclusions(self) -> dict[str, pd.Series]:
-        """The datasets that remain without each doubtful kind that occurs."""
-        facts = self.facts
-        doubts = {"retired": facts.retired != "", "image-derived": facts.image_derived != ""}
-        by_use = facts.sort_values("use_count", ascending=False, kind="stable").family
-        doubts["duplicate"] = (by_use.duplicated() & (by_use != "")).reindex(facts.index)
-        found = {name: is_doubtful for name, is_doubtful in doubts.items() if is_doubtful.any()}
-        views = {f"without {name} datasets": ~is_doubtful for name, is_doubtful in found.items()}
-        if len(found) > 1:
-            views["without any of those"] = ~pd.DataFrame(found).any(axis=1)
-        return views
-
-    @cached_property
-    def views(self) -> dict[str, pd.Series]:
+    def _views(self) -> dict[str, pd.Series]:
         """Other sensible selections of the datasets, apart from empty and whole ones."""
         views = self.exclusions | {COMPLETE: self.board.errors.notna().all(axis=1)}
         views |= {f"on {name}": kept for name, kept in self.splits.items() if name != NOT_STATED}
@@ -119,9 +61,40 @@ class Findings:
             views[f"on the category {category}{' (model-labelled)' * bool(is_labelled)}"] = is_kept
         return {name: kept for name, kept in views.items() if 0 < kept.sum() < self.n_datasets}
 
-    @cached_property
-    def view_winners(self) -> dict[str, list[str]]:
-        return {name: ranks.winners(self.ranks[kept]) for name, kept in self.views.items()}
+
+def _other_rankings(board: Scoreboard) -> dict[str, pd.DataFrame]:
+    """Where some models were not run everywhere: the ranks on each other set of datasets that a
+    model was run on, by that model's name. The best model is the first column."""
+    blocks = coverage.all_blocks(board.whole.was_run)
+    tables = {model: board.whole.errors.loc[block] for model, block in blocks.items()}
+    return {
+        model: _best_first(ranks.rank_models(errors))
+        for model, errors in tables.items()
+        if errors.shape[1] > 1 and not errors.equals(board.errors)
+    }
+
+
+def _splits(kinds: pd.Series) -> dict[str, pd.Series]:
+    """The datasets of each kind of split that occurs."""
+    random = [name for name in RANDOM_SPLITS if (kinds == name).any()]
+    groups = {
+        f"{' or '.join(random)} splits": kinds.isin(random),
+        DOMAIN_AWARE: kinds.isin(DOMAIN_AWARE_SPLITS),
+        NOT_STATED: kinds.isna(),
+    }
+    return {name: is_kept for name, is_kept in groups.items() if is_kept.any()}
+
+
+def _exclusions(facts: pd.DataFrame) -> dict[str, pd.Series]:
+    """The datasets that remain without each doubtful kind that occurs."""
+    doubts = {"retired": facts.retired != "", "image-derived": facts.image_derived != ""}
+    by_use = facts.sort_values("use_count", ascending=False, kind="stable").family
+    doubts["duplicate"] = (by_use.duplicated() & (by_use != "")).reindex(facts.index)
+    found = {name: is_doubtful for name, is_doubtful in doubts.items() if is_doubtful.any()}
+    views = {f"without {name} datasets": ~is_doubtful for name, is_doubtful in found.items()}
+    if len(found) > 1:
+        views["without any of those"] = ~pd.DataFrame(found).any(axis=1)
+    return views
 
 
 def _best_first(ranks: pd.DataFrame) -> pd.DataFrame:

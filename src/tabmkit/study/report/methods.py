@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import pandas as pd
 
@@ -14,31 +14,23 @@ from tabmkit.study.report.scoreboard import MISSING_RULES
 from tabmkit.study.report.section import Section
 from tabmkit.study.report.words import joined, plural, span
 
+_NOT_KNOWN = (
+    "These results are a table and not a study's folder, so the protocol, the tuning, the models' "
+    "settings, the machine and the library versions must be added by hand."
+)
+
 
 def methods(found: Findings) -> Section:
-    board, record, tables = found.board, None, []
-    if board.store is None:
-        described = [
-            (
-                "Not known",
-                "These results are a table and not a study's folder, so the protocol, the tuning, "
-                "the models' settings, the machine and the library versions must be added by hand.",
-            )
-        ]
-    else:
+    board, tables, failures = found.board, [], _failures(found.board.runs)
+    described = [("Not known", _NOT_KNOWN)]
+    if board.store is not None:
         record = StudyRecord(board.store, board.whole.was_run)
         described = list(record.paragraphs())
+        failures = " ".join([failures, *record.failed_trials()])
         if len(chosen := record.chosen_settings()):
             tables.append(Table("chosen_settings", "Settings that the tuning chose", chosen))
-    paragraphs = [
-        ("Scope", " ".join(_scope(found))),
-        *described,
-        (
-            "Failures",
-            " ".join([*_failures(board.runs), *(record.failed_trials() if record else ())]),
-        ),
-        ("Analysis", " ".join(_analysis(found))),
-    ]
+    paragraphs = [("Scope", " ".join(_scope(found))), *described, ("Failures", failures)]
+    paragraphs.append(("Analysis", " ".join(_analysis(found))))
     plain = [visible(f"{title}. {text}") for title, text in paragraphs]
     latex = [
         rf"\paragraph{{{latex_text(title)}.}} {latex_text(text)}" for title, text in paragraphs
@@ -67,15 +59,15 @@ def _scope(found: Findings) -> Iterator[str]:
         yield f"A run is an ensemble of {span(sizes.astype(int), 'model')}."
 
 
-def _failures(runs: pd.DataFrame) -> Iterable[str]:
+def _failures(runs: pd.DataFrame) -> str:
     failed = runs[runs.status != "ok"]
     if failed.empty:
-        return ["The results hold no failed run."]
+        return "The results hold no failed run."
     causes = [
         f"{len(group):,} of {model} on {joined(group.dataset.unique(), 20)} ({status})"
         for (model, status), group in failed.groupby(["model", "status"], sort=False)
     ]
-    return [f"Of {plural(len(runs), 'final run')}, {len(failed):,} failed: {'; '.join(causes)}."]
+    return f"Of {plural(len(runs), 'final run')}, {len(failed):,} failed: {'; '.join(causes)}."
 
 
 def _analysis(found: Findings) -> Iterator[str]:

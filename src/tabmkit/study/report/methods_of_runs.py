@@ -1,12 +1,12 @@
 """The paragraphs of a methods section that only a study's folder can give."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
-from tabmkit.study.report.words import joined, plural, span
+from tabmkit.study.report.words import grouped, joined, plural, span
 from tabmkit.study.run.protocols import PROTOCOLS
 from tabmkit.study.run.store import Record, Store, by_task
 
@@ -31,19 +31,16 @@ class StudyRecord:
             for name, facts in self.manifest["datasets"].items()
             if name.strip() in was_run.index
         }
-        self.labels = [each for each in self.manifest["models"] if each.strip() in was_run.columns]
+        self.labels = labels = [each for each in self.manifest["models"] if each.strip() in was_run]
         self.trials, runs = (
-            [
-                r
-                for r in records.values()
-                if r["dataset"] in self.datasets and r["model"] in self.labels
-            ]
-            for records in (store.records["trials"], store.records["runs"])
+            [r for r in of_kind.values() if r["dataset"] in self.datasets and r["model"] in labels]
+            for of_kind in (store.records["trials"], store.records["runs"])
         )
         self.runs = [run for run in runs if run["ensemble_size"] == 1]
 
     def paragraphs(self) -> Iterator[tuple[str, str]]:
-        yield "Datasets", " ".join(self._datasets())
+        tasks = grouped((self._task(name), self._dataset(name)) for name in self.datasets)
+        yield "Datasets", " ".join(f"For {task}: {joined(tasks[task], 2000)}." for task in tasks)
         yield "Protocol", " ".join(self._splits())
         yield "Tuning", " ".join(self._tuning())
         for label in self.labels:
@@ -64,20 +61,19 @@ class StudyRecord:
     def chosen_settings(self) -> pd.DataFrame:
         tuned = {trial["model"] for trial in self.trials}
         rows = {
-            (run["model"], run["dataset"], run["fold"]): (
-                run["config_id"],
-                _listed(run["settings"]) or "the defaults",
-            )
-            for run in self.runs
-            if run["model"] in tuned and run["status"] == "ok"
+            (r["model"], r["dataset"], r["fold"], r["config_id"], _listed(r["settings"]))
+            for r in self.runs
+            if r["model"] in tuned and r["status"] == "ok"
         }
         columns = ["Model", "Dataset", "Fold", "Trial", "Settings"]
-        table = pd.DataFrame([(*key, *rows[key]) for key in sorted(rows)], columns=columns)
+        table = pd.DataFrame(sorted(rows), columns=columns).replace("", "the defaults")
         return table.set_index(columns[:3])
 
-    def _datasets(self) -> Iterator[str]:
-        for task, names in self._grouped("task").items():
-            yield f"For {task}: {joined(map(self._dataset, names), 2000)}."
+    def _task(self, dataset: str) -> str:
+        return self.datasets[dataset]["task"]
+
+    def _identity(self, fit: Record) -> Record:
+        return by_task(self.manifest["models"][fit["model"]])[self._task(fit["dataset"])]
 
     def _dataset(self, name: str) -> str:
         facts = self.datasets[name]
@@ -87,7 +83,8 @@ class StudyRecord:
         return f"{name} ({', '.join(parts)})"
 
     def _splits(self) -> Iterator[str]:
-        n_parts, groups = self.protocol.cv_folds, self._grouped("split_type")
+        n_parts = self.protocol.cv_folds
+        groups = grouped((facts["split_type"], name) for name, facts in self.datasets.items())
         yield f"We used the “{self.protocol.name}” protocol of tabmkit."
         for kind, names in groups.items():
             where = "every dataset" if len(groups) == 1 else joined(names, 2000)
@@ -105,20 +102,17 @@ class StudyRecord:
             "Models were trained on the rest and not refitted. All models had the same splits, and "
             "seeds count from 0."
         )
-        for label in self.labels:
-            models = by_task(self.manifest["models"][label]).values()
-            if any(model["settings"].get("refit") is True for model in models):
-                yield f"The exception is {label}, which has refit=True."
+        refitted = [r["model"] for r in self.runs if self._identity(r)["settings"].get("refit")]
+        for label in dict.fromkeys(refitted):
+            yield f"The exception is {label}, which has refit=True."
 
     def _tuning(self) -> Iterator[str]:
         if not self.trials:
             yield "No model was tuned."
             return
-        budgets = defaultdict(list)
-        for label in self.labels:
-            counts = Counter((t["dataset"], t["fold"]) for t in self.trials if t["model"] == label)
-            budgets[span(counts.values(), "trial") if counts else None].append(label)
-        untuned = budgets.pop(None, [])
+        counts = Counter((t["model"], t["dataset"], t["fold"]) for t in self.trials)
+        by_label = grouped((key[0], count) for key, count in counts.items())
+        budgets = grouped((span(each, "trial"), label) for label, each in by_label.items())
         spent = "; ".join(f"{n} for {joined(labels, 100)}" for n, labels in budgets.items())
         search = (
             "Optuna's TPE, whose first fifth of the trials (at least 2, at most 20) are random"
@@ -130,25 +124,22 @@ class StudyRecord:
             "Each trial was one fit with seed 0 and had no access to the test set. The trial with "
             "the best validation score gave the settings of the final runs."
         )
-        if untuned:
+        if untuned := [label for label in self.labels if label not in by_label]:
             yield f"Not tuned: {joined(untuned, 100)}."
 
     def _models(self, label: str) -> Iterator[tuple[str, str]]:
         """A paragraph for the label, or one each for its classifier and its regressor."""
-        runs = defaultdict(list)
-        for run in self.runs:
-            if run["model"] == label:
-                runs[self.datasets[run["dataset"]]["task"]].append(run)
-        entry = self.manifest["models"][label]
-        if "name" not in entry:
-            for task in sorted(runs):
-                yield f"Model {label}, for {task}", " ".join(self._model(label, task, runs[task]))
+        runs = [run for run in self.runs if run["model"] == label]
+        tasks = sorted({self._task(run["dataset"]) for run in runs})
+        if "name" not in self.manifest["models"][label]:
+            for task in tasks:
+                of_task = [run for run in runs if self._task(run["dataset"]) == task]
+                yield f"Model {label}, for {task}", " ".join(self._model(label, task, of_task))
         elif runs:
-            every_run = [run for of_task in runs.values() for run in of_task]
-            yield f"Model {label}", " ".join(self._model(label, min(runs), every_run))
+            yield f"Model {label}", " ".join(self._model(label, tasks[0], runs))
 
     def _model(self, label: str, task: str, runs: list[Record]) -> Iterator[str]:
-        identity = by_task(self.manifest["models"][label])[task]
+        identity = self._identity(runs[0])
         description = self.manifest.get("descriptions", {}).get(label, {}).get(task)
         if description is None:
             # Release 0.1.0 did not store descriptions. Its baselines had today's defaults.
@@ -159,8 +150,8 @@ class StudyRecord:
             yield f"This is {identity['name']}."
         if description["settings"]:
             yield f"Fixed settings: {_listed(description['settings'])}."
-        if resolved := _ranges(run.get("preset_settings", {}) for run in runs):
-            yield f"Set by the preset: {resolved}."
+        if chosen := grouped(pair for r in runs for pair in r.get("preset_settings", {}).items()):
+            yield f"Set by the preset: {_listed({name: _range(chosen[name]) for name in chosen})}."
         if space := description["space"]:
             yield f"Search space: {'; '.join(f'{name} {space[name]}' for name in space)}."
         yield "Other settings had their defaults."
@@ -168,11 +159,7 @@ class StudyRecord:
 
     def _computing(self) -> Iterator[str]:
         fits = [*self.runs, *self.trials]
-        groups: dict[str, dict[str, None]] = defaultdict(dict)
-        for fit in fits:
-            task = self.datasets[fit["dataset"]]["task"]
-            identity = by_task(self.manifest["models"][fit["model"]])[task]
-            groups[_resources(identity, fit)][fit["model"]] = None
+        groups = grouped((_resources(self._identity(fit), fit), fit["model"]) for fit in fits)
         for resources, labels in groups.items():
             who = "Each fit" if len(groups) == 1 else f"Fits of {joined(labels, 100)}"
             yield f"{who} had {resources}."
@@ -182,55 +169,30 @@ class StudyRecord:
             yield f"The machine was not recorded for {plural(n_unknown, 'fit')}."
         for machine, count in machines.items():
             yield f"{plural(count, 'fit')} ran on {machine}."
-        versions: dict[str, dict[str, None]] = defaultdict(dict)
-        for fit in finished:
-            for library, version in fit.get("versions", {}).items():
-                versions[library][version] = None
+        versions = grouped(pair for fit in finished for pair in fit.get("versions", {}).items())
         if self.trials and "optuna" in self.manifest["versions"]:
-            versions["optuna"][self.manifest["versions"]["optuna"]] = None
+            versions["optuna"] = [self.manifest["versions"]["optuna"]]
         yield f"Versions: {', '.join(f'{name} {joined(versions[name])}' for name in versions)}."
-
-    def _grouped(self, key: str) -> dict[str, list[str]]:
-        groups = defaultdict(list)
-        for name, facts in self.datasets.items():
-            groups[facts[key]].append(name)
-        return groups
 
 
 def _resources(identity: Record, fit: Record) -> str:
     seconds, gigabytes = fit.get("time_limit"), fit.get("memory_limit_gb")
-    return joined(
-        [
-            plural(identity["threads"], "thread"),
-            *(
-                [f"{identity['gpus']:g} GPU(s)"]
-                if identity["gpus"] and fit["device"] != "cpu"
-                else []
-            ),
-            f"a time limit of {seconds:,.10g} seconds" if seconds else "no time limit",
-            f"a memory limit of {gigabytes:g} GB" if gigabytes else "no memory limit",
-        ]
-    )
+    parts = [plural(identity["threads"], "thread")]
+    parts += [f"{identity['gpus']:g} GPU(s)"] if identity["gpus"] and fit["device"] != "cpu" else []
+    parts += [f"a time limit of {seconds:,.10g} seconds" if seconds else "no time limit"]
+    parts += [f"a memory limit of {gigabytes:g} GB" if gigabytes else "no memory limit"]
+    return joined(parts)
 
 
 def _listed(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={_value(value)}" for name, value in settings.items())
 
 
-def _ranges(settings: Iterable[Mapping[str, Any]]) -> str:
-    """Settings that may differ from run to run."""
-    values = defaultdict(list)
-    for of_run in settings:
-        for name, value in of_run.items():
-            values[name].append(value)
-
-    def summary(values: list[Any]) -> str:
-        distinct = list(dict.fromkeys(map(_value, values)))
-        if len(distinct) > 1 and all(type(value) in (int, float) for value in values):
-            return f"{_value(min(values))} to {_value(max(values))}"
-        return " or ".join(distinct)
-
-    return _listed({name: summary(values[name]) for name in values})
+def _range(values: list[Any]) -> str:
+    """Of a setting that may differ from run to run."""
+    if len(values) > 1 and all(type(value) in (int, float) for value in values):
+        return f"{_value(min(values))} to {_value(max(values))}"
+    return " or ".join(map(_value, values))
 
 
 def _value(value: Any) -> str:

@@ -126,15 +126,12 @@ def _by_time(times: pd.Series, seconds: float) -> tuple[np.ndarray, float]:
     return times.to_numpy(), seconds
 
 
-def _means(scores: selection.Scores) -> dict[str, float]:
-    return {
-        "rank_error": float(scores.rank_errors.mean()),
-        "pair_agreement": float(scores.pair_agreements.mean()),
-    }
+def _means(scores: np.ndarray) -> dict[str, float]:
+    return dict(zip(("rank_error", "pair_agreement"), scores.mean(1).tolist(), strict=True))
 
 
-def _against(ours: selection.Scores, random: selection.Scores) -> dict[str, Any]:
-    beaten = float(np.mean(random.pair_agreements < ours.pair_agreements - 1e-9))
+def _against(ours: np.ndarray, random: np.ndarray) -> dict[str, Any]:
+    beaten = float(np.mean(random[1] < ours[1] - 1e-9))
     return {**_means(random), "share_beaten": beaten, "is_proposal_better": beaten >= CLEAR_SHARE}
 
 

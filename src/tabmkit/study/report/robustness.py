@@ -5,7 +5,7 @@ from functools import partial
 import pandas as pd
 
 from tabmkit.study.analysis import pairs, stability
-from tabmkit.study.datasets.survey import compare_size
+from tabmkit.study.datasets.catalogue import compare_size
 from tabmkit.study.report import dataset_figures, model_figures
 from tabmkit.study.report.drawing import COLOURS, Picture
 from tabmkit.study.report.exports import Table
@@ -29,7 +29,8 @@ def study_size(found: Findings) -> Section:
         "like these.",
         f"This study has {plural(found.n_datasets, 'dataset')}. {compare_size(found.n_datasets)}",
     ]
-    draws = stability.random_subsets(found.ranks, N_LINES, found.rng())
+    orders = found.rng().permuted([range(found.n_datasets)] * N_LINES, axis=1)
+    draws = [stability.running_ranks(found.ranks.iloc[order]) for order in orders]
     pictures = [
         Picture(
             "random_subsets",
@@ -154,7 +155,7 @@ def selections(found: Findings) -> Section:
         return skipped(text)
     views = {"all datasets": pd.Series(True, found.ranks.index)} | found.views
     winners = [found.winners, *found.view_winners.values()]
-    means = stability.rank_views(found.ranks, views).rename(columns=str.capitalize)
+    means = pd.DataFrame({name.capitalize(): found.ranks[views[name]].mean() for name in views})
     summary = pd.DataFrame(
         {
             "Datasets": [int(is_kept.sum()) for is_kept in views.values()],

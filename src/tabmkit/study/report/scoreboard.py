@@ -67,7 +67,11 @@ def make_scoreboard(
     _check_size(runs)
     scored = _comparable(runs[runs.status == "ok"], notes)
     averages = average_runs(scored)
-    _note_uneven_runs(averages.n_runs, notes)
+    if n_uneven := int((averages.n_runs.groupby("dataset").nunique() > 1).sum()):
+        notes.append(
+            f"On {plural(n_uneven, 'dataset')}, some models have more seeds than others. Each "
+            "score is the mean of the seeds that finished."
+        )
 
     def wide(values: pd.Series) -> pd.DataFrame:
         return values.unstack().reindex(index=scored.dataset.unique(), columns=runs.model.unique())
@@ -105,16 +109,12 @@ def make_scoreboard(
 
 def _block_to_rank(was_run: pd.DataFrame, notes: list[str]) -> tuple[pd.Index, pd.Index]:
     datasets, models = common_block(was_run)
-    if len(others := was_run.columns.difference(models, sort=False)):
-        notes.append(
-            f"The ranks and tests leave out the models that were run on too few of the datasets: "
-            f"{joined(others, 12)}."
-        )
-    if len(others := was_run.index.difference(datasets, sort=False)):
-        notes.append(
-            f"The ranks and tests leave out the datasets on which not every model was run: "
-            f"{joined(others, 12)}."
-        )
+    for others, which in (
+        (was_run.columns.drop(models), "models that were run on too few of the datasets"),
+        (was_run.index.drop(datasets), "datasets on which not every model was run"),
+    ):
+        if len(others):
+            notes.append(f"The ranks and tests leave out the {which}: {joined(others, 12)}.")
     return datasets, models
 
 
@@ -192,15 +192,6 @@ def _comparable(scored: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
             f"{plural(len(left_out), 'run')} on {joined(left_out.dataset.unique())}."
         )
     return shared
-
-
-def _note_uneven_runs(n_runs: pd.Series, notes: list[str]) -> None:
-    n_uneven = int((n_runs.groupby("dataset").nunique() > 1).sum())
-    if n_uneven:
-        notes.append(
-            f"On {plural(n_uneven, 'dataset')}, some models have more seeds than others. Each "
-            "score is the mean of the seeds that finished."
-        )
 
 
 def _by_rule(scores: pd.DataFrame, missing: str, notes: list[str]) -> pd.DataFrame:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.resources import as_file
 from pathlib import Path
 
 import pandas as pd
@@ -48,14 +47,8 @@ def load_study(
     store = models = None
     if isinstance(results, str) and results in (EXAMPLE, WHOLE_EXAMPLE):
         models = EXAMPLE_MODELS if results == EXAMPLE else None
-        with (
-            as_file(DATA / "tabm_results.csv") as scores,
-            as_file(DATA / "tabm_datasets.csv") as described,
-        ):
-            columns, facts = (
-                Columns(scores, "the example"),
-                read_facts(Columns(described, "the example")),
-            )
+        columns = Columns(DATA / "tabm_results.csv", "the example")
+        facts = read_facts(Columns(DATA / "tabm_datasets.csv", "the example"))
         remarks = _EXAMPLE_NOTES
     elif isinstance(results, str | os.PathLike) and Path(results).expanduser().is_dir():
         store = Store(Path(results).expanduser())

@@ -1,6 +1,16 @@
 """Numbers and names inside sentences."""
 
 from collections.abc import Iterable
+from typing import Any
+
+
+def grouped(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:
+    """The distinct values of each key, in the order met."""
+    groups: dict[Any, list[Any]] = {}
+    for key, value in pairs:
+        if value not in groups.setdefault(key, []):
+            groups[key].append(value)
+    return groups
 
 
 def plural(count: int, noun: str) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from tabmkit.io.names import shown
-from tabmkit.study.datasets.catalogue import catalogue, nearest, read_category, suite_ids
+from tabmkit.io.names import nearest, shown
+from tabmkit.study.datasets.catalogue import catalogue, read_category, suite_ids
 from tabmkit.study.datasets.index import read_index
 from tabmkit.study.datasets.sources import BUNDLED, TASKS, Source
 from tabmkit.study.run import keys

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from typing import Any, NamedTuple
 
-from tabmkit.io.names import listing, shown
+from tabmkit.io.names import listing, nearest, shown
 from tabmkit.metrics import DEVIANCES, METRICS, metric_named
-from tabmkit.study.datasets.catalogue import nearest
 from tabmkit.study.datasets.sources import BUNDLED, TASKS
 from tabmkit.study.run.protocols import PROTOCOLS
 

@@ -11,19 +11,16 @@ from functools import cache
 from importlib import import_module, metadata
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import psutil
 from sklearn.utils import check_array
 
-from tabmkit.baselines.spaces import count_parameters
 from tabmkit.estimators.base import TabMEstimator
 from tabmkit.metrics import metric_named
 from tabmkit.study.datasets.dataset import Rows
-
-T = TypeVar("T")
 
 
 class Library(str):
@@ -62,7 +59,7 @@ def measure(
         measures = {
             "val_score": score(metric, validation.y, predictions["validation"]),
             "fit_seconds": fit_seconds,
-            "n_parameters": count_parameters(estimator),
+            "n_parameters": getattr(estimator, "fit_report_", {}).get("n_parameters"),
             "versions": versions(libraries),
             "machine": _machine(),
         }
@@ -121,7 +118,7 @@ def _preset_settings(estimator: Any) -> dict[str, Any]:
     return {name: config[name] for name in config if given.get(name, "") is None}
 
 
-def timed(work: Callable[[], T]) -> tuple[T, float]:
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
     started = time.perf_counter()
     return work(), time.perf_counter() - started
 

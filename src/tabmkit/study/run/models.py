@@ -10,7 +10,6 @@ from sklearn.utils.validation import has_fit_parameter
 from tabmkit.baselines import make_baseline
 from tabmkit.baselines.description import describe
 from tabmkit.baselines.registry import find
-from tabmkit.baselines.spaces import has_space, protocol_settings
 from tabmkit.study.run.protocols import Protocol
 from tabmkit.study.run.store import TASKS
 
@@ -54,12 +53,12 @@ class Model:
         # or asks for tuning.
         if self.protocol.name == "defaults" and (self.n_trials or STOPPING & self.settings.keys()):
             return {}
-        return protocol_settings(self.name, self.protocol.name)
+        return dict(find(self.name).protocols.get(self.protocol.name, {}))
 
     @property
     def n_trials(self) -> int:
         """A model with nothing to search keeps its defaults."""
-        return self.trials if has_space(self.name) else 0
+        return self.trials if find(self.name).spaces else 0
 
     def identity(self) -> dict[str, Any]:
         """What all results under one label must share."""
@@ -117,19 +116,15 @@ class Model:
             raise ValueError(f"Model {self.label!r}: {error}") from error
 
     def libraries(self) -> list[str]:
-        own = [self.name.partition(".")[0]] if "." in self.name else find(self.name).libraries
-        return list(filter(find_spec, (*EVERY_MODEL_USES, *own)))
+        return list(filter(find_spec, (*EVERY_MODEL_USES, *find(self.name).libraries)))
 
 
 def describe_stored(identity: dict[str, Any], protocol: Protocol, task: str) -> dict[str, Any]:
     """Describe a model from a folder's manifest. Reading a folder never imports what it names."""
     name, settings = identity["name"], identity["settings"]
     if "." in name:
-        return {
-            "settings": settings,
-            "space": {},
-            "stopping": "Stopping was left to the estimator.",
-        }
+        stopping = "Stopping was left to the estimator."
+        return {"settings": settings, "space": {}, "stopping": stopping}
     trials, stored = identity["trials"], identity["protocol_settings"]
     model = Model(name, name, protocol, settings, trials=trials, stored_protocol_settings=stored)
     return model.describe(task)

@@ -3,7 +3,6 @@
 import json
 import os
 import tomllib
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -144,6 +143,6 @@ def _given(table: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
 
 
 def _check_unique(names: list[str], what: str, key: str) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
+    for name in names:
+        if (count := names.count(name)) > 1:
             raise ValueError(f"{count} {what} are called {name!r}. Give each a different {key}.")

@@ -24,7 +24,6 @@ class Progress:
         self._total = sum(experiment.n_fits for experiment in experiments)
         self._left: Counter[tuple[str, str]] = Counter()
         self._seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
-        self._seen: Counter[Experiment] = Counter()
         for experiment in experiments:
             self._left[experiment.key[:2]] += experiment.n_fits
             for record in experiment.fits_done():
@@ -59,7 +58,7 @@ class Progress:
 
     def finish(self, experiment: Experiment) -> None:
         """Seeds are not run where every trial has failed."""
-        self._left[experiment.key[:2]] -= experiment.n_fits - self._seen[experiment]
+        self._left[experiment.key[:2]] -= experiment.n_fits - len(experiment.fits_done())
 
     def seconds_left(self) -> float | None:
         """By the same model on the same dataset, else on the others, else by all fits so far."""
@@ -75,12 +74,8 @@ class Progress:
         return sum(left * each[pair] for pair, left in self._left.items()) / self.n_slots
 
     def _count(self, experiment: Experiment, record: Record) -> None:
-        self._seen[experiment] += 1
         self._left[experiment.key[:2]] -= 1
-        seconds = (
-            record["time_limit"] if record["status"] == "timeout" else record.get("fit_seconds")
-        )
-        if seconds:
+        if seconds := record.get("time_limit" if record["status"] == "timeout" else "fit_seconds"):
             self._seconds[experiment.key[:2]].append(seconds)
 
     def _show(self, *, is_last: bool = False) -> None:

@@ -19,7 +19,7 @@ from tabmkit.study.run.manifest import make_manifest, update_manifest, with_stor
 from tabmkit.study.run.measuring import measure, modules_named
 from tabmkit.study.run.plan import Plan, StudyFile, open_plan
 from tabmkit.study.run.progress import Progress
-from tabmkit.study.run.store import Record, Store, check_folder, open_store, read_folder
+from tabmkit.study.run.store import Record, Store, check_folder, open_store
 
 # These get workers of their own: on macOS, their OpenMP runtime and PyTorch's crash in one process.
 APART_FROM_TORCH = {"lightgbm", "xgboost"}
@@ -79,10 +79,8 @@ def run_study(
         for experiment in experiments:
             if not experiment.is_finished():
                 model = experiment.model
-                is_apart = not APART_FROM_TORCH.isdisjoint(model.libraries())
-                by_resources.setdefault((model.threads, model.gpus, is_apart), []).append(
-                    experiment
-                )
+                needs = model.threads, model.gpus, APART_FROM_TORCH.isdisjoint(model.libraries())
+                by_resources.setdefault(needs, []).append(experiment)
         local = imported_from(plan.folder)
         uses_local = any(model.name.partition(".")[0] in local for model in plan.models)
         modules = list(local.values()) if uses_local else []
@@ -95,7 +93,7 @@ def run_study(
             for executor, unfinished in zip(executors, by_resources.values(), strict=True):
                 _work(executor, _with_folds(unfinished, plan, executor), progress)
                 executor.close()
-    return read_folder(folder)[0]
+    return store.tables()[0]
 
 
 def _experiments(plan: Plan, store: Store, datasets: Record) -> list[Experiment]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
-from tabmkit.baselines.spaces import suggest
+from tabmkit.baselines.registry import find
 from tabmkit.metrics import metric_named
 from tabmkit.study.run.models import Model
 from tabmkit.study.run.store import Record
 from tabmkit.tuning.sampler import ask, new_study, optuna
+from tabmkit.tuning.spaces import draw
 
 # The paper's TPE starts with 20 random trials of its 100. A smaller budget keeps that share.
 MOST_RANDOM_STARTS = 20
@@ -14,7 +15,7 @@ MOST_RANDOM_STARTS = 20
 
 class Search:
     def __init__(self, model: Model, task: str) -> None:
-        self._model, self._task = model, task
+        self._model, self._space = model, find(model.name).space(model.protocol.name, task)
         self._metric = metric_named(model.protocol.metric(task))
         self._is_tpe = model.protocol.search == "tpe"
         share = min(max(2, model.n_trials // 5), MOST_RANDOM_STARTS)
@@ -40,9 +41,8 @@ class Search:
         return self._sample(ask(new_study(), number, n_random=1))
 
     def _sample(self, trial: optuna.Trial) -> Record:
-        model = self._model
-        settings = suggest(model.name, model.protocol.name, self._task, trial)
-        free = {name: value for name, value in settings.items() if name not in model.settings}
+        drawn = draw(trial, self._space)
+        free = {name: value for name, value in drawn.items() if name not in self._model.settings}
         return {"parameters": trial.params, "settings": free}
 
     def _replay(self, record: Record) -> None:

@@ -39,10 +39,6 @@ def by_task(entry: Record) -> Record:
     return dict.fromkeys(TASKS, entry) if "name" in entry else entry
 
 
-def read_folder(path: str | os.PathLike[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    return Store(Path(path).expanduser()).tables()
-
-
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -97,8 +93,8 @@ class Store:
     def save(self) -> None:
         """Write everything afresh, which also drops a line that a kill has cut short."""
         for kind, name in FILES.items():
-            _write(self.folder / name, b"".join(map(_line, self.records[kind].values())))
-        _write(self.folder / MANIFEST, _line(self.manifest, indent=2))
+            write_bytes(self.folder / name, b"".join(map(_line, self.records[kind].values())))
+        write_bytes(self.folder / MANIFEST, _line(self.manifest, indent=2))
 
     def save_predictions(self, run: Record, predictions: dict[str, Any]) -> None:
         path = self._predictions_path(run)
@@ -121,20 +117,17 @@ def open_store(folder: Path) -> Iterator[Store]:
     """For writing. The lock is the operating system's, so a killed process frees it."""
     check_folder(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / LOCK)
     try:
-        lock.acquire(blocking=False)
+        held = FileLock(folder / LOCK).acquire(blocking=False)
     except Timeout:
         raise ValueError(
             f"A study is already running in {folder}. Wait for it, or use another folder."
         ) from None
-    try:
+    with held:
         if not (folder / MANIFEST).exists():
             parts: Record = {part: {} for part in ("protocol", "datasets", "models", "versions")}
-            _write(folder / MANIFEST, _line({"format_version": FORMAT_VERSION} | parts))
+            write_bytes(folder / MANIFEST, _line({"format_version": FORMAT_VERSION} | parts))
         yield Store(folder)
-    finally:
-        lock.release()
 
 
 def check_folder(folder: Path) -> None:
@@ -182,6 +175,6 @@ def _line(value: Record, indent: int | None = None) -> bytes:
     return json.dumps(value, indent=indent).encode() + b"\n"
 
 
-def _write(path: Path, content: bytes) -> None:
+def write_bytes(path: str | os.PathLike[str], content: bytes) -> None:
     with atomic_path(path) as temporary:
         temporary.write_bytes(content)
