@@ -52,7 +52,7 @@ def test_validation_is_strictly_later(form):
         ({"times": [1, None, 3]}, "no time in data row 2"),
         ({"times": ["a", "b", "c"]}, "neither dates nor numbers"),
         ({"groups": ["a", "a", "a"]}, "1 group"),
-        ({"groups": [1, 2]}, "2 values for 3 rows"),
+        ({"groups": [1, 2]}, "3 rows, but groups has 2 values"),
         ({"groups": [1, 2, 2], "classes": np.array([0, 1, 1])}, "No group can be held out"),
         ({"groups": [1, 2, 3], "times": [1, 2, 3]}, "Split by one of them"),
     ],

@@ -19,8 +19,10 @@ from tabmkit.fitting.model import fit_model
 from tabmkit.fitting.options import FitOptions
 from tabmkit.fitting.updating.model import update_model
 from tabmkit.io.files.reading import Paths, TableFiles
+from tabmkit.io.frames import with_names
 from tabmkit.tables.labelled import Labelled, Roles, read_labelled
 from tabmkit.tables.labels import plain_labels
+from tabmkit.tables.schema import declared_names
 from tabmkit.tables.target import classifier_task
 from tabmkit.training.budget import Budget
 
@@ -314,13 +316,13 @@ class TabMEstimator(FittedMixin, BaseEstimator):
             labels = plain_labels(np.fromiter(self.class_weight, object))
             weights = map(describable, self.class_weight.values())
             params["class_weight"] = [list(pair) for pair in zip(labels, weights, strict=True)]
-        if isinstance(signs := self.monotonic_cst, Mapping):
+        if isinstance(signs := with_names(self.monotonic_cst), Mapping):
             params["monotonic_cst"] = {str(name): describable(signs[name]) for name in signs}
         elif signs is not None:
             params["monotonic_cst"] = list(map(describable, signs))
         for name in ("categorical_features", "text_features"):
             if params[name] is not None:
-                params[name] = list(map(describable, params[name]))
+                params[name] = list(map(describable, declared_names(params[name])))
         return {
             name: describable(value)
             for name, value in params.items()

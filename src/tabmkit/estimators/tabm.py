@@ -6,14 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, d2_pinball_score
+from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils import Tags
 
 from tabmkit.estimators.base import TabMEstimator
 from tabmkit.estimators.docstrings import with_sections
 from tabmkit.runtime import Predictor
 from tabmkit.tables.labels import plain_labels
-from tabmkit.tables.levels import exact_level
+from tabmkit.tables.target import Target, check_target_length
+from tabmkit.tables.weights import read_weights
 
 
 @with_sections
@@ -82,13 +83,10 @@ class TabMClassifier(ClassifierMixin, TabMEstimator):
         float
             The share of rows whose label is right, or all of whose labels are.
         """
-        y_pred: Any = self.predict(X)
-        if self.predictor_.target.is_multilabel:
-            y = self.predictor_.target.read(y)
-        elif y_pred.dtype == object and not isinstance(self.classes_[0], str):
-            # scikit-learn's metrics refuse labels such as dates and decimals.
-            y, y_pred = ([*map(exact_level, np.ravel(np.asarray(v, object)))] for v in (y, y_pred))
-        return float(accuracy_score(y, y_pred, sample_weight=sample_weight))
+        y_pred, target = self.predict(X), self.predictor_.target
+        y, weights = _scored_against(target, y, sample_weight, len(y_pred))
+        is_right = (y == target.read(y_pred)).reshape(len(y), -1).all(1)
+        return float(np.average(is_right, weights=weights))
 
     @with_sections
     def predict_set(
@@ -200,12 +198,13 @@ class TabMRegressor(RegressorMixin, TabMEstimator):
         float
             R², or for several quantiles the mean of their D² pinball scores.
         """
-        levels = self._predictor().quantiles
+        y_pred, levels = self.predict(X), self.predictor_.quantiles
+        y, weights = _scored_against(self.predictor_.target, y, sample_weight, len(y_pred))
         if len(levels) < 2:
-            return float(super().score(X, y, sample_weight))
+            return float(r2_score(y, y_pred, sample_weight=weights))
         scores = [
-            d2_pinball_score(y, y_pred, sample_weight=sample_weight, alpha=level)
-            for y_pred, level in zip(self.predict(X).T, levels, strict=True)
+            d2_pinball_score(y, quantile, sample_weight=weights, alpha=level)
+            for quantile, level in zip(y_pred.T, levels, strict=True)
         ]
         return float(np.mean(scores))
 
@@ -213,6 +212,11 @@ class TabMRegressor(RegressorMixin, TabMEstimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+
+def _scored_against(target: Target, y: Any, weights: Any, n_rows: int) -> tuple[np.ndarray, Any]:
+    check_target_length("y", y, n_rows)
+    return target.read(y, strict=False), None if weights is None else read_weights(weights, n_rows)
 
 
 def load(path: str | PathLike[str]) -> TabMClassifier | TabMRegressor:

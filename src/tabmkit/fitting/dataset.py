@@ -8,10 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
-from sklearn.utils import _safe_indexing
 
 from tabmkit import tables
-from tabmkit.fitting.declarations import check_task, declared_offsets, read_directions
+from tabmkit.fitting.declarations import (
+    check_task,
+    declared_offsets,
+    read_directions,
+    with_largest_offset,
+)
 from tabmkit.fitting.presets import Shape
 from tabmkit.io import count_rows
 from tabmkit.io.frames import as_frame, is_pandas
@@ -20,12 +24,14 @@ from tabmkit.objectives import default_objective, get_objective
 from tabmkit.tables import Column, Schema, Target, TypedTable
 from tabmkit.tables.kinds.base import rows_renumbered
 from tabmkit.tables.kinds.category import CategoryColumn
+from tabmkit.tables.kinds.text import NO_WORDS
 from tabmkit.tables.repeats import Sketch, hash_rows, warn_of_copies, warn_of_repeats
 from tabmkit.tables.screening import merge_untidy_levels
 from tabmkit.tables.splits import group_indices, time_ranks
 from tabmkit.tables.streaming import UnsampledRows
-from tabmkit.tables.target import has_label
+from tabmkit.tables.target import check_target_length, has_label
 from tabmkit.tables.validation import validation_named
+from tabmkit.tables.weights import read_weights
 
 # For folds that were not asked for, the table must hold the largest group this many times.
 LEAST_GROUPS_TO_FOLD, LEAST_GROUPS_PER_CLASS = 20, 6
@@ -71,8 +77,8 @@ class Dataset:
     validation: Sample | None
     n_given_rows: int
     given_rows: np.ndarray  # where each row of `sample` stood in X
-    groups: Any
-    times: Any
+    groups: np.ndarray | None  # as in `sample`
+    times: np.ndarray | None
     class_weights: np.ndarray | None = None
     unsampled: UnsampledRows | None = None  # when streaming: the rows that `sample` leaves out
     sketches: dict[str, Any] = field(default_factory=dict)  # of its rows, as a model stores them
@@ -172,8 +178,8 @@ def read_dataset(
 ) -> Dataset:
     n_rows = count_rows(X)
     groups, times = _by_name("groups", groups, X), _by_name("times", times, X)
-    for name, column in (("y", y), ("groups", groups), ("times", times)):
-        _check_length(name, column, n_rows)
+    check_target_length("y", y, n_rows)
+    _warn_if_reordered(X, y=y, sample_weight=sample_weight, groups=groups, times=times)
     weights, kept = _read_weights("sample_weight", sample_weight, n_rows)
     if known is None:
         objective = default_objective(task) if loss is None else get_objective(loss, task)
@@ -193,22 +199,19 @@ def read_dataset(
         if task == "classification" and not target.is_vector:
             message = "A column-vector y was passed when a 1d array was expected. It was flattened."
             warnings.warn(message, DataConversionWarning, stacklevel=4)
-        schema, table = merge_untidy_levels(schema, table, y)
-        _warn_if_unusable(schema)
+        schema, table = merge_untidy_levels(with_largest_offset(schema, table, objective), table, y)
+        _warn_of_unused(schema)
         tables.warn_of_leaks(schema, table, target, y)
     else:
         (schema, target), directions = known, {}
-        table, y = _read_known(schema, target, X, y, kept)
-    if kept is not None:
-        groups, times = (None if c is None else _safe_indexing(c, kept) for c in (groups, times))
+        if n_rows == 0:
+            raise ValueError("X has no rows. Give rows to train on.")
+        table, y = _labelled_rows(schema, target, schema.read(X), y, kept)
+    with rows_renumbered(kept):
+        groups = None if groups is None else group_indices(groups, n_rows, kept, at_least=1)
+        times = None if times is None else time_ranks(times, n_rows, kept)
 
-    sample = Sample(
-        table,
-        y,
-        weights,
-        None if groups is None else group_indices(groups, len(y), at_least=1),
-        None if times is None else time_ranks(times, len(y)),
-    )
+    sample = Sample(table, y, weights, groups, times)
     validation = _read_validation(schema, target, X_val, y_val, sample_weight_val)
     by_class = None
     if class_weight is not None:
@@ -232,21 +235,16 @@ def read_dataset(
     )
 
 
-def _read_known(
-    schema: Schema, target: Target, X: Any, y: Any, kept: np.ndarray | None
+def _labelled_rows(
+    schema: Schema, target: Target, table: TypedTable, y: Any, kept: np.ndarray | None
 ) -> tuple[TypedTable, np.ndarray]:
-    table = schema.read(X)
-    if len(table) == 0:
-        raise ValueError("X has no rows. Give rows to train on.")
-    if kept is not None:
-        table, y = table.take(kept), _safe_indexing(y, kept)
+    table, y = table if kept is None else table.take(kept), target.read(y, kept)
     with rows_renumbered(kept):
-        y = target.read(y)
         schema.offsets.check_labelled(table, y, target)
     return table, y
 
 
-def _warn_if_unusable(schema: Schema) -> None:
+def _warn_of_unused(schema: Schema) -> None:
     def never_repeats(column: Column) -> bool:
         return isinstance(column, CategoryColumn) and column.single_share == 1
 
@@ -260,6 +258,16 @@ def _warn_if_unusable(schema: Schema) -> None:
             f"No column is usable: {', '.join(reasons)}{f' and {n_more:,} more' * bool(n_more)}. "
             "The model will predict the same for every new row. Check that the table was read "
             "as you meant.",
+            stacklevel=2,
+        )
+    elif ignored := [
+        f"{column.name!r} ({column.reason})"
+        for column in schema.columns
+        if column.kind == "ignored" and column.reason not in ("constant", "empty", NO_WORDS)
+    ]:
+        warnings.warn(
+            f"The model ignores {', '.join(ignored)}. Drop such a column, or to use it, write it "
+            "as numbers or dates, or name it in categorical_features or text_features.",
             stacklevel=2,
         )
 
@@ -299,10 +307,7 @@ def _by_name(argument: str, given: Any, X: Any) -> Any:
             "each row instead."
         )
     position = locate([given], frame.names)[0]
-    if is_pandas(X, "DataFrame"):
-        return X.iloc[:, position]
-    cells = frame.cells(position).distinct
-    return np.array(cells.values, object)[cells.index]
+    return X.iloc[:, position] if is_pandas(X, "DataFrame") else frame.cells(position)
 
 
 def _read_validation(schema: Schema, target: Target, X: Any, y: Any, weights: Any) -> Sample | None:
@@ -314,26 +319,24 @@ def _read_validation(schema: Schema, target: Target, X: Any, y: Any, weights: An
         table = schema.read(X)
     if len(table) == 0:
         raise ValueError("X_val has no rows. Leave it out to have validation rows split off X.")
-    _check_length("y_val", y, len(table))
+    check_target_length("y_val", y, len(table))
+    _warn_if_reordered(X, y_val=y, sample_weight_val=weights)
     weights, kept = _read_weights("sample_weight_val", weights, len(table))
-    if kept is not None:
-        table = table.take(kept)
-        y = y.take(kept) if hasattr(y, "num_rows") else _safe_indexing(y, kept)
-    with validation_named(), rows_renumbered(kept):
-        y = target.read(y)
-        schema.offsets.check_labelled(table, y, target)
+    with validation_named():
+        table, y = _labelled_rows(schema, target, table, y, kept)
     return Sample(table, y, weights)
 
 
-def _check_length(name: str, column: Any, n_rows: int) -> None:
-    if column is None or hasattr(column, "tocsc"):
-        return
-    length = len(column if hasattr(column, "__len__") else np.atleast_1d(np.asarray(column)))
-    if length != n_rows:
-        raise ValueError(
-            f"Inconsistent numbers of samples: the table has {n_rows} rows, but {name} has "
-            f"{length} values. Give one for each row."
-        )
+def _warn_if_reordered(X: Any, **arguments: Any) -> None:
+    """Rows go by position, as in scikit-learn: after `reset_index`, labels say nothing."""
+    for name, given in arguments.items() if is_pandas(X, "DataFrame") else ():
+        is_labelled = is_pandas(given, "Series") or is_pandas(given, "DataFrame")
+        if is_labelled and not given.index.equals(X.index) and set(given.index) == set(X.index):
+            warnings.warn(
+                f"{name} has the index of the table in another order, but rows are paired by "
+                f"position. To pair them by index, pass {name}.loc[X.index].",
+                stacklevel=2,
+            )
 
 
 def _read_weights(
@@ -342,19 +345,7 @@ def _read_weights(
     """The positive weights, and which rows have them unless all do."""
     if given is None:
         return None, None
-    weights = np.asarray(given, np.float64)
-    if weights.ndim == 0:
-        weights = np.full(n_rows, weights)
-    if weights.shape != (n_rows,):
-        raise ValueError(
-            f"{name} has shape {weights.shape}. Give one number for each of the {n_rows} rows."
-        )
-    is_bad = ~np.isfinite(weights) | (weights < 0)
-    if is_bad.any():
-        raise ValueError(
-            f"{name} is {weights[is_bad][0]} in data row {is_bad.argmax() + 1}. Weights must be "
-            "finite and not negative."
-        )
+    weights = read_weights(given, n_rows, name)
     if n_rows and not weights.any():
         raise ValueError(f"{name} is zero in every row. At least one weight must be positive.")
     kept = np.flatnonzero(weights)

@@ -1,13 +1,18 @@
 """`exposure`, `offset` and `monotonic_cst`, checked against the table and the task."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tabmkit.io.frames import with_names
 from tabmkit.io.names import locate
 from tabmkit.objectives import LOG, Objective
-from tabmkit.tables import Schema, Target
+from tabmkit.tables import Schema, Target, TypedTable
+from tabmkit.tables.kinds.offset import OffsetColumn
+
+OFFSET_MARGIN = 15  # a factor of three million
 
 
 def declared_offsets(objective: Objective, exposure: Any, offset: Any) -> dict[str, Any]:
@@ -56,7 +61,7 @@ def check_task(target: Target, schema: Schema, directions: dict[int, int]) -> No
 def _by_position(monotonic_cst: Any, schema: Schema) -> dict[int, Any]:
     if monotonic_cst is None:
         return {}
-    names = [column.name for column in schema.columns]
+    names, monotonic_cst = [column.name for column in schema.columns], with_names(monotonic_cst)
     if isinstance(monotonic_cst, Mapping):
         # Without names, a column has only its position. With them, an integer is a label.
         known = names if schema.has_names else [str(at) for at in range(len(names))]
@@ -70,3 +75,13 @@ def _by_position(monotonic_cst: Any, schema: Schema) -> dict[int, Any]:
             "columns. Give 1, 0 or -1 for each, or a dict such as {'age': 1}."
         )
     return dict(enumerate(np.asarray(monotonic_cst).tolist()))
+
+
+def with_largest_offset(schema: Schema, table: TypedTable, objective: Objective) -> Schema:
+    """Under a log link, an offset far above those of training is a size without its logarithm."""
+    offset = schema.offsets.offset
+    if not isinstance(offset, OffsetColumn) or objective.link != LOG:
+        return schema
+    largest = np.ceil(table.numbers[:, offset.numbers].max(initial=0)) + OFFSET_MARGIN
+    bounded = replace(offset, largest=float(largest))
+    return replace(schema, columns=tuple(bounded if c is offset else c for c in schema.columns))

@@ -1,12 +1,17 @@
-"""Dates as people write them, read as microseconds since 1970 (in UTC, if they have a zone)."""
+"""Dates and periods as people write them, read as microseconds since 1970.
+
+Those with a zone are read in UTC.
+"""
 
 import re
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta
-from typing import Any
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tabmkit.io.number_text import hour_of_day
 from tabmkit.io.spelling import GAP_WORDS, Ambiguous, Unreadable, fold, is_null
 
 # NumPy's NaT, seen as an integer.
@@ -14,24 +19,38 @@ NO_DATE = -(2**63)
 
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
+# English, German, French, Spanish, Italian, Portuguese and Dutch.
 _MONTH_NAMES = (
-    "january february march april may june july august september october november december"
+    "january januar jänner janvier janv enero gennaio janeiro januari",
+    "february februar février févr febrero febbraio fevereiro februari",
+    "march märz mrz mars marzo março maart mrt",
+    "april avril abril aprile",
+    "may mai mayo maggio maio mei",
+    "june juni juin junio giugno junho",
+    "july juli juillet juil julio luglio julho",
+    "august août agosto augustus",
+    "september sept septembre septiembre settembre setembro",
+    "october oktober octobre octubre ottobre outubro",
+    "november novembre noviembre novembro",
+    "december dezember décembre diciembre dicembre dezembro",
 )
-_MONTHS = {"sept": 9} | {
+_MONTHS = {
     spelt: number
-    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for number, names in enumerate(_MONTH_NAMES, 1)
+    for name in names.split()
     for spelt in (name, name[:3])
+    if spelt != "jui"
 }
 _ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "est": -5, "edt": -4}
 _ZONE_HOURS |= {"cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+_WEEKDAY = r"(?:(?:(?:mon|tues?|wed|wednes|thur?s?|fri|sat|satur|sun)(?:day)?)\.?,? )?"
 _TIME = (
     r"(?:(?:t|,? | at )(?P<hour>\d\d?):(?P<minute>\d\d)"
     r"(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?(?: ?(?P<half>[ap])\.?m\.?)?"
     rf" ?(?P<zone>{'|'.join(_ZONE_HOURS)})?(?P<offset>[-+]\d\d(?::?\d\d)?)?)?"
 )
-_NAME = r"(?P<month>[a-z]{3,9})\.?"
+_NAME = r"(?P<month>[a-zà-û]{3,10})\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _FORMS = [
@@ -42,10 +61,10 @@ _FORMS = [
         r"(?P<first>\d\d?)(?P<mark>[-/])(?P<next>\d\d?)(?P=mark)(?P<year>\d\d)",
         # Padded, or version numbers such as 1.2.10 would be dates.
         r"(?P<first>\d\d)(?P<mark>\.)(?P<next>\d\d)\.(?P<year>\d\d)",
-        rf"{_DAY}(?: of)?[-/ ]?{_NAME},?[-/ ]?{_YEAR}",
+        rf"{_DAY}(?: of| de)?[-/ ]?{_NAME}(?:,| de)?[-/ ]?{_YEAR}",
         rf"{_NAME}[-/ ]{_DAY}(?:, ?|[-/ ]){_YEAR}",
         rf"(?P<year>\d{{4}})[-/ ]{_NAME}[-/ ]{_DAY}",
-        r"(?P<year>\d{4})年(?P<month>\d\d?)月(?P<day>\d\d?)日",
+        r"(?P<year>\d{4})[年년] ?(?P<month>\d\d?)[月월] ?(?P<day>\d\d?)[日일]",
         r"(?P<year>(?:19|20)\d\d)[-/](?P<month>\d\d)",
         r"(?P<month>\d\d?)/(?P<year>(?:19|20)\d\d)",
         rf"{_NAME},?[-/ ](?P<year>\d{{4}})",
@@ -53,14 +72,75 @@ _FORMS = [
 ]
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d.*)?|\d{8}T\d{4}.*", re.ASCII)
 _SHORT_YEAR = re.compile(r"(\d\d)([-/.])\d\d?\2(\d\d)(?!\d)", re.ASCII)
-_QUARTER = re.compile(r"(\d{4})-?q([1-4])", re.ASCII)
-_WEEK = re.compile(r"(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d", re.ASCII)
+_DAYS = re.compile(r"(\d{4}-\d\d-\d\d)(?:/| to | - )\d{4}-\d\d-\d\d", re.ASCII)
+_FOUR_DIGITS = re.compile(r"[^:]*\d{4}", re.ASCII)  # before any time of day
+
+_MONTHS_IN = {"year": 12, "half": 6, "quarter": 3, "month": 1}
+_UNITS = {
+    spelt: unit
+    for unit, spellings in {
+        "half": "h hy half s sem semester semestre hj halbjahr",
+        "quarter": "q qtr quarter quartal t trim trimestre k kv 季度 四半期 분기",
+        "month": "m month p period 月 월",
+        "week": "w wk week cw kw woche 周 週",
+    }.items()
+    for spelt in spellings.split()
+}
+_ROMAN = {"i": "1", "ii": "2", "iii": "3", "iv": "4"}
+_UNIT = rf"(?P<unit>{'|'.join(_UNITS)})\.?"
+_PERIOD_YEAR = (
+    r"(?P<kind>(?:[acf]y|fiscal(?: year)?)[- ]?)?'?(?P<year>(?:1[5-9]|2[01])?\d\d)"
+    r"(?: ?[-/\u2013] ?(?P<until>\d{4}|\d\d))?(?P<kind_after> ?fy|年度?|년)?"
+)
+_PARTS = (
+    rf"{_UNIT}[- ]?(?P<number>\d\d?|{'|'.join(_ROMAN)})",
+    rf"第?(?P<number>\d\d?|{'|'.join(_ROMAN)})(?:st|nd|rd|th|er?|\.)?[- ]?{_UNIT}",
+    rf"{_NAME}(?:(?: ?[-\u2013] ?| to )(?P<last>[a-zà-û]{{3,10}}))?",
+    r"(?P<number>\d\d)(?=-\d{4}$)",
+)
+_BETWEEN = r"(?:[-/:._]|,? | - | of | de )?"
+_PERIODS = [
+    re.compile(form, re.ASCII)
+    for form in (
+        _PERIOD_YEAR,
+        *(part + _BETWEEN + _PERIOD_YEAR for part in _PARTS),
+        *(_PERIOD_YEAR + _BETWEEN + part for part in _PARTS[:3]),
+    )
+]
+# Without a word such as FY, two digits are a year only as in Q1 16, 1Q16 and Aug-19.
+_SHORT_PERIOD = re.compile(r"(?:[qh]\d[-/ ']'?|\dq ?'?|[^\W\d]+(?:-| ?'))\d\d")
+# Two-digit years that POSIX puts decades ahead, where few tables reach.
+_FAR_YEARS = range(30, 69)
+_OPEN_CENTURY = "may lie in either of two centuries"
+
+# The first and the last year of a column, which give two-digit years their century.
+Years = tuple[int, ...]
 
 
-def read_date(value: Any, day_first: bool | None) -> int:
+class OpenCentury(Ambiguous):
+    """A year in two digits that may lie in either of two centuries."""
+
+
+class Period(NamedTuple):
+    unit: str  # "week", or a key of `_MONTHS_IN`
+    year: str  # as written
+    number: int  # within the year, from 1
+
+    def start(self, years: Years = ()) -> int:
+        """Microseconds since 1970. A fiscal year counts as the first year that it names."""
+        year = full_year(self.year, years)
+        if self.unit != "week":
+            return _microseconds(datetime(year, (self.number - 1) * _MONTHS_IN[self.unit] + 1, 1))
+        first, following = (datetime.fromisocalendar(each, 1, 1) for each in (year, year + 1))
+        # Other calendars have a week 0, or a week 53 where ISO has none. Those stay apart.
+        start = max(first + timedelta(weeks=self.number - 1), first - timedelta(days=2))
+        return _microseconds(min(start, following - timedelta(days=3)))
+
+
+def read_date(value: Any, day_first: bool | None, years: Years = ()) -> int:
     """One cell as microseconds since 1970, or `NO_DATE` if it is missing."""
     if isinstance(value, str):
-        return _read_text(value, day_first)
+        return _read_text(value, day_first, years)
     if is_null(value):
         return NO_DATE
     if isinstance(value, datetime):
@@ -74,13 +154,100 @@ def read_date(value: Any, day_first: bool | None) -> int:
     raise Unreadable(value, "is not a date")
 
 
-def period_start(value: Any) -> Any:
-    """A quarter or a week as pandas writes it becomes its first day. Other cells stay."""
-    if not isinstance(value, str):
-        return value
-    if quarter := _QUARTER.fullmatch(fold(value)):
-        return f"{quarter[1]}-{3 * int(quarter[2]) - 2:02}-01"
-    return week[1] if (week := _WEEK.fullmatch(value.strip())) else value
+def find_period(value: Any) -> Period | None:
+    """Such as 2016 Q1, H2 2016, 2019M08, 2019 Aug, Aug-19, 2017-W02, FY19 and 2019/20."""
+    text = fold(value) if isinstance(value, str) and len(value) < 40 else ""
+    matches = (form.fullmatch(text) for form in _PERIODS)
+    return next(filter(None, (match and _period(match) for match in matches)), None)
+
+
+def _period(match: re.Match[str]) -> Period | None:
+    part = match.groupdict("").get
+    year, until, is_named = match["year"], part("until"), bool(part("kind") or part("kind_after"))
+    if until and (int(until) - int(year)) % 100 != 1:
+        return None
+    if len(year) == 2 and not (part("kind") or _SHORT_PERIOD.fullmatch(match[0])):
+        return None
+    if name := part("month"):
+        first, last = _MONTHS.get(name, 0), _MONTHS.get(part("last") or name, 0)
+        unit = {1: "month", 3: "quarter", 6: "half"}.get(last - first + 1)
+        if not (first and unit) or (first - 1) % _MONTHS_IN[unit]:
+            return None
+        return Period(unit, year, (first - 1) // _MONTHS_IN[unit] + 1)
+    if not (number := part("number")):
+        return Period("year", year, 1) if until or is_named else None
+    unit, count = _UNITS[part("unit") or "m"], int(_ROMAN.get(number, number))
+    is_possible = count <= 53 if unit == "week" else 0 < count * _MONTHS_IN[unit] <= 12
+    return Period(unit, year, count) if is_possible else None
+
+
+def read_date_or_period(value: Any, day_first: bool | None, years: Years = ()) -> int:
+    """As `read_date`. A period, or a range of days, is its first moment."""
+    try:
+        return read_date(value, day_first, years)
+    except Ambiguous:
+        raise
+    except Unreadable:
+        if isinstance(value, str) and (days := _DAYS.fullmatch(value.strip())):
+            return read_date(days[1], None)
+        if not (period := find_period(value)):
+            raise
+    try:
+        return period.start(years)
+    except OpenCentury as error:
+        raise OpenCentury(value, error.problem) from None
+
+
+def are_year_spans(values: Iterable[Any]) -> bool:
+    """Whether each is a year such as 2011-12, which beside 2011-11 would be a month."""
+    periods = (find_period(v) for v in values if not is_null(v) and fold(str(v)) not in GAP_WORDS)
+    first = next(periods, None)
+    return all(period and period.unit == "year" for period in chain([first], periods))
+
+
+def full_year(digits: str, years: Years) -> int:
+    """Two digits take the century that is clearly nearest to `years`, or else that of POSIX."""
+    year = int(digits)
+    if len(digits) > 2:
+        return year
+    if not years:
+        return year + (2000 if year < 69 else 1900)
+    (near, best), (far, _), *_ = sorted(
+        (max(years[0] - each, each - years[1], 0), each) for each in range(year, 10_000, 100)
+    )
+    if far <= 2 * near:
+        raise OpenCentury(digits, _OPEN_CENTURY)
+    return best
+
+
+def short_years(texts: Iterable[str]) -> dict[int, str]:
+    """Each year that is written in two digits, and a cell that has it."""
+    found = {}
+    for text in texts:
+        if not _FOUR_DIGITS.match(text):
+            fields, period = _fields(fold(text)), find_period(text)
+            if len(year := fields["year"] if fields else period.year if period else "") == 2:
+                found[int(year)] = text
+    return found
+
+
+def are_plainly_recent(years: Iterable[int]) -> bool:
+    return not any(year in _FAR_YEARS for year in years)
+
+
+def find_years(texts: Iterable[str]) -> Years:
+    """A column's two-digit years start after the longest run of years that it lacks."""
+    cells = short_years(texts)
+    if are_plainly_recent(years := sorted(cells)):
+        return ()
+    runs = sorted((end - start, end) for start, end in pairwise([years[-1] - 100, *years]))
+    lacking, first = runs[-1]
+    middle = first + (100 - lacking) / 2
+    # Years around 40 may be those of births or of maturities.
+    if 35 <= middle <= 50 or (len(runs) > 1 and lacking < 2 * runs[-2][0] + 2):
+        raise OpenCentury(next(cells[year] for year in years if year in _FAR_YEARS), _OPEN_CENTURY)
+    first += 2000 if middle < 35 else 1900
+    return first, first + 100 - lacking
 
 
 def read_year_first(value: Any) -> int | None:
@@ -147,7 +314,7 @@ def is_dotted(text: str) -> bool:
     return "first" in fields and "." in fields["mark"]
 
 
-def _read_text(value: str, day_first: bool | None) -> int:
+def _read_text(value: str, day_first: bool | None, years: Years = ()) -> int:
     if _ISO.fullmatch(value):
         try:
             return _microseconds(datetime.fromisoformat(value))
@@ -162,7 +329,9 @@ def _read_text(value: str, day_first: bool | None) -> int:
     if "first" in fields:
         fields["day"], fields["month"] = _day_and_month(value, fields, day_first)
     try:
-        return _microseconds(_moment(fields))
+        return _microseconds(_moment(fields, full_year(fields["year"], years)))
+    except OpenCentury as error:
+        raise OpenCentury(value, error.problem) from None
     except (ValueError, OverflowError):
         raise Unreadable(value, "is not a date") from None
 
@@ -191,13 +360,10 @@ def _day_and_month(value: str, fields: dict[str, str], day_first: bool | None) -
     return (fields["first"], fields["next"]) if day_first else (fields["next"], fields["first"])
 
 
-def _moment(fields: dict[str, str]) -> datetime:
-    year = int(fields["year"])
-    if len(fields["year"]) == 2:
-        year += 2000 if year < 69 else 1900  # as POSIX has it
+def _moment(fields: dict[str, str], year: int) -> datetime:
     hour = int(fields["hour"] or 0)
     if fields["half"]:
-        hour = hour % 12 + 12 * (fields["half"] == "p")
+        hour = hour_of_day(hour, fields["half"])
     moment = datetime(
         year,
         _MONTHS.get(fields["month"]) or int(fields["month"]),

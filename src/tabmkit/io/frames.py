@@ -10,13 +10,14 @@ import numpy as np
 
 from tabmkit.io.cells import (
     Cells,
+    Text,
     from_arrow,
     from_numpy,
     from_pandas,
     from_values,
     with_pandas_types,
 )
-from tabmkit.io.names import check_width
+from tabmkit.io.names import check_unique, check_width
 from tabmkit.io.spelling import ROWS_BEFORE_KEY, SPELLING_KEY, Spelling, load_spellings
 
 _STRIP_COLUMNS = 16
@@ -55,10 +56,9 @@ def as_frame(X: Any) -> Frame:
         return _from_sparse(X)
     if isinstance(X, Mapping):
         return _from_columns(X) if X and all(map(_is_column, X.values())) else _from_records([X])
-    if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
-        return _from_records(X)
-    if hasattr(X, "collect_schema") and hasattr(X, "collect"):  # a Polars LazyFrame
-        X = X.collect()
+    if isinstance(X, list | tuple) and X and isinstance(with_names(X[0]), Mapping):
+        return _from_records(list(map(with_names, X)))
+    X = collected(X)
     if hasattr(X, "get_columns") and any(map(_is_beyond_arrow, X.get_columns())):
         return _from_columns(X.to_dict())
     if hasattr(X, "__arrow_c_stream__") and (hasattr(X, "schema") or hasattr(X, "columns")):
@@ -66,8 +66,62 @@ def as_frame(X: Any) -> Frame:
     return _from_array(X)
 
 
+def collected(X: Any) -> Any:
+    """A Polars LazyFrame is computed."""
+    return X.collect() if hasattr(X, "collect_schema") and hasattr(X, "collect") else X
+
+
+def with_names(values: Any) -> Any:
+    """A named tuple, or a pandas Series with labels of its own, as a dict. Others stay."""
+    if is_pandas(values, "Series") and values.index.tolist() != list(range(len(values))):
+        check_unique(list(map(str, values.index)))
+        return dict(zip(values.index, values.tolist(), strict=True))
+    return values._asdict() if hasattr(values, "_asdict") else values
+
+
+def is_table(X: Any) -> bool:
+    """Whether it has columns, even if only one."""
+    if isinstance(X, list | tuple):
+        return bool(X) and (_is_column(X[0]) or isinstance(X[0], Mapping))
+    if isinstance(X, Mapping) or hasattr(X, "collect_schema"):
+        return True
+    if hasattr(X, "__array__") and not hasattr(X, "shape") and not hasattr(X, "null_count"):
+        X = np.asarray(X)
+    return len(getattr(X, "shape", ())) > 1
+
+
+def as_column(argument: str, given: Any, n_rows: int | None = None) -> tuple[str, Cells, Spelling]:
+    """The name, cells and spelling of an argument that holds one value for each row."""
+    if is_table(given) and not hasattr(given, "tocsc"):
+        frame = as_frame(given)
+        if len(frame.names) != 1:
+            raise ValueError(f"{argument} must be one column, but it has {len(frame.names)}.")
+        name = frame.names[0] if frame.has_names else argument
+        cells, spelling = frame.cells(0), frame.spelling(0)
+    else:
+        label = getattr(given, "name", None)
+        name = str(label) if isinstance(label, str | int | tuple) and label != "" else argument
+        dumped = given.attrs.get(SPELLING_KEY) if is_pandas(given, "Series") else None
+        cells, spelling = as_cells(name, given), load_spellings(dumped).get(name, Spelling())
+    if n_rows is not None:
+        check_length(argument, cells, n_rows)
+    return name, cells, spelling
+
+
+def check_length(argument: str, cells: Cells, n_rows: int) -> None:
+    stored = cells.array if isinstance(cells, Text) else getattr(cells, "index", cells.values)
+    length = len(stored)
+    if length != n_rows:
+        raise ValueError(
+            f"Inconsistent numbers of samples: the table has {n_rows} rows, but {argument} has "
+            f"{length} values. Give one for each row."
+        )
+
+
 def as_cells(name: str, column: Any) -> Cells:
     """The cells of a single column: a list, an array, or a pandas, Polars or Arrow one."""
+    if isinstance(column, Cells):
+        return column
     pd = sys.modules.get("pandas")
     if pd and isinstance(column, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         return from_pandas(name, pd.Series(column))
@@ -80,9 +134,12 @@ def as_cells(name: str, column: Any) -> Cells:
         return from_arrow(name, column if is_arrow else pa.chunked_array(column))
     if isinstance(column, list | tuple | range):
         return from_values(name, list(column))
-    values = np.asanyarray(column)
+    values = np.asanyarray(
+        column if hasattr(column, "__array__") or isinstance(column, Sequence) else None
+    )
     if values.ndim != 1:
-        raise ValueError(f"{name} must be one column, but it has the shape {values.shape}.")
+        found = f"has the shape {values.shape}" if values.ndim else f"is a {type(column).__name__}"
+        raise ValueError(f"{name} must be one column, but it {found}. Give a list or an array.")
     return from_numpy(name, values)
 
 

@@ -25,7 +25,19 @@ _WORDS: dict[str, Number] = {
     **dict.fromkeys(("inf", "+inf", "infinity", "+infinity", "∞"), math.inf),
     **dict.fromkeys(("-inf", "-infinity", "-∞"), -math.inf),
 }
-_CURRENCY = r"(?:(?:us|[acr]|au|ca|nz|hk)?\$|[¢-¥\u20a0-\u20bf]|usd|eur|gbp|chf|jpy|inr|zł|kr\.?)"
+# Each currency's usual name, and its other spellings.
+_CURRENCIES = {
+    spelt: names.split()[0]
+    for names in (
+        *("$ us$ usd", "€ eur euro", "£ gbp", "¥ jpy 円 \uffe5", "₹ inr rs.", "₩ krw", "₽ rub"),
+        *("aud a$ au$", "cad c$ ca$", "nzd nz$", "hkd hk$", "sgd s$", "brl r$", "mxn mx$"),
+        *("cny rmb cn¥ 元", "pln zł", "czk kč", "kr kr.", "chf", "sek", "nok", "dkk", "huf", "zar"),
+    )
+    for spelt in names.split()
+}
+_CURRENCY = (
+    rf"(?:{'|'.join(map(re.escape, sorted(_CURRENCIES, key=len)[::-1]))}|[¢-¥฿\u20a0-\u20bf])"
+)
 _DRESSED = re.compile(
     rf"(?P<before>[-+(]? ?(?:{_CURRENCY} ?)?[-+(]?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?:e(?P<exponent>[-+]?\d{1,3}))?"
@@ -34,6 +46,7 @@ _DRESSED = re.compile(
 )
 _PLAIN_CLOCK = re.compile(r"(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", re.ASCII)
 _LONGEST = 400
+_FEW_LABELS = 20
 _VERSION = re.compile(r"\d+(?:\.(\d|[1-4]\d)(?:\.\d+)*)?", re.ASCII)
 
 # What the 59 of 59:30 counts in a column. Where that is unknown, such a cell is refused.
@@ -71,6 +84,7 @@ def _digits_pattern(decimal: str, group: str) -> re.Pattern[str]:
 
 
 _DIGITS = {".": _digits_pattern(".", ","), ",": _digits_pattern(",", ".")}
+_NO_DIGITS = re.compile(r"\D")
 _NO_GROUPS = str.maketrans("", "", ".,' ")
 
 
@@ -83,10 +97,7 @@ def readings(text: str) -> tuple[Number | None, Number | None]:
     if clock := _PLAIN_CLOCK.fullmatch(text):
         seconds = int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3] or 0)
         return seconds, seconds
-    if not text.isascii():
-        text = text.replace("\u2212", "-").replace("\u2013", "-").replace("\u2019", "'")
-    match = _DRESSED.fullmatch(text.removeprefix("'"))
-    if not match:
+    if not (match := _dressed(text)):
         return None, None
     dress = match["before"] + match["after"]
     n_signs = dress.count("-") + dress.count("+") + dress.count("(")
@@ -98,6 +109,40 @@ def readings(text: str) -> tuple[Number | None, Number | None]:
         _value(match["digits"], ".", sign, exponent),
         _value(match["digits"], ",", sign, exponent),
     )
+
+
+def _dressed(text: str) -> re.Match[str] | None:
+    if not text.isascii():
+        text = text.replace("\u2212", "-").replace("\u2013", "-").replace("\u2019", "'")
+    return _DRESSED.fullmatch(text.removeprefix("'")) if len(text) <= _LONGEST else None
+
+
+def currencies_in(values: Iterable[Any]) -> dict[str, str]:
+    """Each currency that these cells name, in one spelling, and the first cell that does."""
+    found: dict[str, str] = {}
+    for text in values:
+        is_dressed = isinstance(text, str) and not (text[:1].isdigit() and text[-1].isdigit())
+        match = _dressed(fold(text)) if is_dressed else None
+        if match and (signs := re.findall(_CURRENCY, f"{match['before']} {match['after']}")):
+            found.setdefault(_CURRENCIES.get(signs[-1], signs[-1]).upper(), text)
+    return found
+
+
+def are_labels(texts: Sequence[str]) -> bool:
+    """Few values, of which two would be one number: the grades 1- and -1, or $5 and €5."""
+    return len(texts) <= _FEW_LABELS and (
+        len(currencies_in(texts)) > 1
+        or any(
+            text.endswith("-") and f"-{text[:-1]}" in texts and text.strip("-") for text in texts
+        )
+    )
+
+
+def hour_of_day(hour: int, half: str) -> int:
+    """`half` is "a" or "p". People write 17:00 pm, but 17:00 am is no time."""
+    if hour > (23 if half == "p" else 12):
+        raise ValueError(f"there is no hour {hour} {half}m")
+    return hour % 12 + 12 * (half == "p")
 
 
 def _value(digits: str, decimal: str, sign: str, exponent: int) -> Number | None:
@@ -178,22 +223,28 @@ def version_minors(values: Iterable[Any]) -> set[str]:
 def decimal_evidence(texts: Iterable[str]) -> set[str]:
     """The decimal marks that some of these cells cannot be read without."""
     marks = set()
-    n_grouped = n_small = 0
+    grouped: dict[str, list[str]] = {".": [], ",": []}
+    bare = set()
     for text in texts:
         if "," not in text and "." not in text:
-            n_small += len(text) < 4 and text.isdecimal()
+            bare.add(_NO_DIGITS.sub("", text))
             continue
         point, comma = readings(fold(text))
         if (point is None) != (comma is None):
             marks.add("," if point is None else ".")
         elif point is not None:
-            n_grouped += "," in text
+            grouped["," if "," in text else "."].append(_NO_DIGITS.sub("", text))
             if text.lstrip("-( ")[:1] in "$£":
                 marks.add(".")
+    if marks or not (small := [digits for digits in bare if 0 < len(digits) < 4]):
+        return marks
     # Beside 987, many numbers like 1,234 and none like 1,23 are thousands, not thousandths.
-    if not marks and n_small and n_grouped >= 5:
-        marks.add(".")
-    return marks
+    if len(grouped[","]) >= 5:
+        return {"."}
+    # Thousandths after a point are common, but then 987 is written 987.000, or 1.230 as 1.23.
+    dotted = grouped["."]
+    is_padded = len(dotted) >= 60 or (len(dotted) >= 5 and any(d[-1] == "0" for d in dotted))
+    return {","} if is_padded and len(small) >= 3 and max(map(len, bare)) < 4 else marks
 
 
 def read_duration(text: str, clock: str) -> float | None:
@@ -203,7 +254,10 @@ def read_duration(text: str, clock: str) -> float | None:
         return _sum_of_units(folded)
     first, fraction = int(match["first"]), float(f"0.{match['fraction'] or 0}")
     if match["half"]:
-        first = first % 12 + 12 * (match["half"] == "p")
+        try:
+            first = hour_of_day(first, match["half"])
+        except ValueError:
+            return None
     if _has_two_readings(match) and clock == "unknown":
         raise Unreadable(text, "may be hours and minutes, or minutes and seconds: write h:mm:ss")
     seconds = 60 * first + int(match["next"])

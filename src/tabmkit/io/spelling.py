@@ -45,6 +45,8 @@ class Spelling(NamedTuple):
     day_first: bool | None = None
     is_firm: bool = False  # if not, what a model learnt in training takes precedence
     gap_words: Sequence[str] = ()  # what the cells held that are now missing, if not all nothing
+    currency: str | None = None  # that the cells named before they became numbers
+    has_short_years: bool = False  # the cells had two-digit years before they became dates
 
     def over(self, decimal: str | None, day_first: bool | None) -> "Spelling":
         """What holds for a column that training saw with this decimal mark and day order."""

@@ -65,8 +65,8 @@ def warn_of_drift(columns: Sequence[Column], fences: np.ndarray | None, table: T
                 "Check that the table was prepared in the same way.",
                 stacklevel=3,
             )
-    if fences is not None and (far := _far_numbers(fences, table.numbers)):
-        names = [column.name for column in columns if far.intersection(column.numbers)]
+    far = set() if fences is None else _far_numbers(fences, table.numbers)
+    if names := [column.name for column in columns if far.intersection(column.numbers)]:
         warnings.warn(
             f"Many values in {the_columns(names)} lie far outside the range of training. Check "
             "that the unit is the same: 7% is 0.07, and cents are not dollars.",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tabmkit.tables.kinds.base import CellError, Column
+from tabmkit.tables.kinds.offset import NOT_A_LOGARITHM
 from tabmkit.tables.target import Target
 from tabmkit.tables.typed import TypedTable
 
@@ -55,8 +56,7 @@ class Offsets:
                 raise CellError(
                     f"The offset {self.offset.name!r} is {shifts[is_bad][0]}",
                     int(is_bad.argmax()),
-                    "but this loss takes it for a logarithm. Give its logarithm, or name the "
-                    "column as the exposure.",
+                    NOT_A_LOGARITHM,
                 )
         if self.exposure and (is_bad := (self.size(table)[:, 0] == 0) & y.any(1)).any():
             raise CellError(

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tabmkit.io.cells import Cells, Numbers
-from tabmkit.io.frames import Frame, as_frame, copy_by_blocks, is_pandas
+from tabmkit.io.cells import Cells, Distinct, Numbers
+from tabmkit.io.frames import Frame, as_frame, copy_by_blocks, is_pandas, with_names
 from tabmkit.io.names import MAX_CELL_LENGTH, check_unique, locate, shown, the_columns
 from tabmkit.io.spelling import SPELLING_KEY, Spelling, Unreadable, is_null
 from tabmkit.tables.drift import fit_fences, warn_of_drift
@@ -80,6 +80,8 @@ class Schema:
 
         `strict` refuses a level that training never saw.
         """
+        if self.has_names and (is_pandas(X, "Series") or isinstance(X, tuple)):
+            X = with_names(X)  # one record
         records = self._as_few_records(X)
         table = None if records is None else self._read_records(records)
         if table is not None and not (strict and UNSEEN in table.codes):
@@ -90,7 +92,11 @@ class Schema:
             if strict:
                 self._refuse_unseen(frame, table)
         if warn:
-            warn_of_drift(self.used, self.fences, table)
+            # An exposure of 1 in every row asks for rates.
+            exposure = self.offsets.exposure
+            is_unit = exposure is not None and (table.numbers[:, exposure.numbers] == 1).all()
+            judged = [column for column in self.used if not (is_unit and column is exposure)]
+            warn_of_drift(judged, self.fences, table)
         return table
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -315,9 +321,19 @@ def infer_column(
         return category.declared(name, cells, spelling)
     columns = (recognise(name, cells, spelling) for recognise in _RECOGNISERS)
     column = next(filter(None, columns), None) or category.from_values(name, cells, spelling)
+    if column.kind == "ignored" and isinstance(cells, Distinct) and cells.is_categorical:
+        column = date.from_values(name, cells, spelling) or column  # as R stores periods
     if as_text is None and not column.n_numbers:
         return text.from_values(name, cells) or column
     return column
+
+
+def declared_names(features: Any) -> Any:
+    """Booleans by name, such as `X.dtypes == object`, become the names that are true."""
+    flags = with_names(features)
+    if isinstance(flags, Mapping) and all(isinstance(f, bool | np.bool_) for f in flags.values()):
+        return [str(name) for name, flag in flags.items() if flag]
+    return features
 
 
 def declared_positions(
@@ -329,6 +345,7 @@ def declared_positions(
     """
     if features is None:
         return set()
+    features = declared_names(features)
     entries = [features] if np.ndim(features) == 0 and not isinstance(features, set) else features
     entries = list(entries)
     if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):

@@ -6,8 +6,8 @@ import numpy as np
 
 from tabmkit.io.cells import Moments, Numbers
 from tabmkit.io.date_text import NO_DATE
-from tabmkit.io.frames import as_cells
-from tabmkit.io.spelling import MISSING_LEVEL, Spelling, fold, level_of, may_be_a_name
+from tabmkit.io.frames import as_column
+from tabmkit.io.spelling import MISSING_LEVEL, fold, level_of, may_be_a_name
 from tabmkit.tables.kinds.base import CellError
 from tabmkit.tables.kinds.date import DateColumn, date_reader
 from tabmkit.tables.kinds.number import NumberColumn, number_reader
@@ -141,27 +141,27 @@ def _time_splits(n_rows: int, shares: np.ndarray, groups: Any, times: Any) -> li
     ]
 
 
-def time_ranks(times: Any, n_rows: int) -> np.ndarray:
-    name = str(getattr(times, "name", None) or "times")
-    cells = as_cells(name, times)
+def time_ranks(times: Any, n_rows: int, rows: np.ndarray | None = None) -> np.ndarray:
+    """0, 1, ... for the time of each of `rows`, from the earliest on."""
+    name, cells, spelling = as_column("times", times, n_rows)
+    cells = cells if rows is None else cells.take(rows)
     reader: NumberColumn | DateColumn | None
     if isinstance(cells, Numbers | Moments):
         reader = (NumberColumn if isinstance(cells, Numbers) else DateColumn)(name=name, reason="")
     else:
-        reader = date_reader(name, cells.distinct, Spelling())
-        reader = reader or number_reader(name, cells.distinct, Spelling())
+        reader = date_reader(name, cells.distinct, spelling)
+        reader = reader or number_reader(name, cells.distinct, spelling)
     if reader is None:
         raise ValueError(
             f"Column {name!r} holds neither dates nor numbers, so it cannot order the rows. "
-            "Write dates like 2025-04-03."
+            "Write dates like 2025-04-03, or periods like 2025 Q2."
         )
     if isinstance(reader, DateColumn):
-        values = reader.moments(cells)
+        values = reader.moments(cells, spelling)
         is_missing = values == NO_DATE
     else:
-        values = reader.read(cells)
+        values = reader.read(cells, spelling)
         is_missing = np.isnan(values)
-    _check_length(name, len(values), n_rows)
     refuse_missing_times(name, is_missing)
     exact = cells.values if isinstance(cells, Numbers | Moments) else values
     return np.unique(exact, return_inverse=True)[1]
@@ -173,14 +173,15 @@ def refuse_missing_times(name: str, is_missing: np.ndarray) -> None:
         raise CellError(f"Column {name!r} has no time", int(is_missing.argmax()), remedy)
 
 
-def group_indices(groups: Any, n_rows: int, *, at_least: int) -> np.ndarray:
+def group_indices(
+    groups: Any, n_rows: int, rows: np.ndarray | None = None, *, at_least: int
+) -> np.ndarray:
     """0, 1, ... for each row's group. A row without a group is a group of its own."""
-    name = str(getattr(groups, "name", None) or "groups")
-    cells = as_cells(name, groups).distinct
-    _check_length(name, len(cells.index), n_rows)
+    name, cells, _ = as_column("groups", groups, n_rows)
+    cells = (cells if rows is None else cells.take(rows)).distinct
     levels = [group_name(value) for value in cells.values]
     index_of = {level: index for index, level in enumerate(sorted({*levels} - {MISSING_LEVEL}))}
-    group = np.array([index_of.get(level, -1) for level in levels])[cells.index]
+    group = np.array([index_of.get(level, -1) for level in levels], np.intp)[cells.index]
     alone = np.flatnonzero(group < 0)
     group[alone] = len(index_of) + np.arange(len(alone))
     if group.max() + 1 < at_least:
@@ -195,8 +196,3 @@ def group_name(value: Any) -> str:
     """Folded, because parting a group leaks and joining two does not. NA may be Namibia."""
     is_name = isinstance(value, str) and may_be_a_name(value.strip())
     return fold(value) if is_name else level_of(value)
-
-
-def _check_length(name: str, length: int, n_rows: int) -> None:
-    if length != n_rows:
-        raise ValueError(f"{name} has {length} values for {n_rows} rows. Give one for each row.")

@@ -20,17 +20,15 @@ from tabmkit.io.cells import (
     from_values,
     is_pandas_type,
 )
-from tabmkit.io.frames import as_cells, as_frame, is_pandas
+from tabmkit.io.frames import as_column, as_frame, check_length, collected, is_pandas, is_table
 from tabmkit.io.names import MAX_CLASSES, listing, locate, shown
 from tabmkit.io.number_text import TRUTH, YES_NO, decimal_evidence
 from tabmkit.io.spelling import (
-    SPELLING_KEY,
     Spelling,
     as_python,
     fold,
     is_null,
     level_of,
-    load_spellings,
 )
 from tabmkit.tables.indicators import read_indicator
 from tabmkit.tables.kinds.base import refuse_target_rows, rows_renumbered
@@ -70,14 +68,18 @@ class Target:
         """Among how many classes, or answers for a label, it chooses. 0 in regression."""
         return 2 * self.is_multilabel if self.classes is None else len(self.classes)
 
-    def read(self, y: Any) -> np.ndarray:
-        """int64 class indices (rows), or float64 (rows, targets)."""
+    def read(self, y: Any, rows: np.ndarray | None = None, *, strict: bool = True) -> np.ndarray:
+        """int64 class indices (rows), or float64 (rows, targets), of `rows` or of all.
+
+        Unless `strict`, a new class is `UNSEEN`, and a number may lie outside the loss's domain.
+        """
         columns, is_vector = _columns_of(y, are_labels=self.classes is not None)
         names = [column.name for column in columns]
-        if len(self.names) > 1 and set(map(fold, self.names)) <= set(map(fold, names)):
+        # One name in common shows that both sides have names, so the others must be there too.
+        if len(names) > 1 and set(map(fold, self.names)) & set(map(fold, names)):
             columns = [columns[position] for position in locate(self.names, names)]
-        with rows_renumbered(0 if is_vector else as_frame(y).rows_before):
-            return self._encode(columns)
+        with rows_renumbered(0 if is_vector else as_frame(y).rows_before), rows_renumbered(rows):
+            return self._encode(_rows_of(columns, rows), strict)
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """JSON and arrays, like `Schema.to_stored`. Labels are few, so there are no arrays."""
@@ -101,17 +103,18 @@ class Target:
         spellings = {key: tuple(stored.get(key, ())) for key in ("decimals", "clocks", "are_whole")}
         return cls(stored["task"], names, classes, stored["is_vector"], domain=domain, **spellings)
 
-    def _encode(self, columns: list[_TargetColumn]) -> np.ndarray:
+    def _encode(self, columns: list[_TargetColumn], strict: bool = True) -> np.ndarray:
         if len(columns) != len(self.names):
             raise ValueError(
                 f"y has {len(columns)} column(s), but the model has {len(self.names)} target(s): "
                 f"{listing(self.names)}."
             )
         if self.classes is not None:
-            return class_indices(*columns[0], self.classes)
+            return class_indices(*columns[0], self.classes, strict)
         if self.is_multilabel:
             return np.column_stack([read_indicator(name, cells) for name, cells, _ in columns])
-        return np.column_stack([self._values(at, column) for at, column in enumerate(columns)])
+        target = self if strict else replace(self, domain="real")
+        return np.column_stack([target._values(at, column) for at, column in enumerate(columns)])
 
     def _values(self, at: int, column: _TargetColumn) -> np.ndarray:
         reader = _TargetNumbers(
@@ -138,6 +141,10 @@ def has_label(y: Any) -> np.ndarray:
     cells = _columns_of(y, are_labels=True)[0][0].cells.distinct
     is_given = [not is_null(value) and bool(str(value).strip()) for value in cells.values]
     return np.array(is_given, bool)[cells.index]
+
+
+def check_target_length(argument: str, y: Any, n_rows: int) -> None:
+    check_length(argument, _columns_of(y)[0][0].cells, n_rows)
 
 
 def classifier_task(y: Any) -> str:
@@ -175,8 +182,7 @@ def infer_target(
     if task not in ("classification", "multilabel", "regression"):
         raise ValueError(f"The task must be 'classification' or 'regression', not {task!r}.")
     columns, is_vector = _columns_of(y, are_labels=task == "classification")
-    if rows is not None:
-        columns = [column._replace(cells=column.cells.take(rows)) for column in columns]
+    columns = _rows_of(columns, rows)
     target = Target(task, tuple(column.name for column in columns), None, is_vector, domain=domain)
     if task == "classification" and len(columns) > 1:
         raise ValueError(
@@ -196,6 +202,10 @@ def infer_target(
     return replace(target, are_whole=tuple(map(are_whole, values.T))), values
 
 
+def _rows_of(columns: list[_TargetColumn], rows: np.ndarray | None) -> list[_TargetColumn]:
+    return columns if rows is None else [c._replace(cells=c.cells.take(rows)) for c in columns]
+
+
 def _columns_of(y: Any, *, are_labels: bool = False) -> tuple[list[_TargetColumn], bool]:
     if y is None:
         raise ValueError("TabM requires y to be passed, but the target y is None.")
@@ -203,19 +213,9 @@ def _columns_of(y: Any, *, are_labels: bool = False) -> tuple[list[_TargetColumn
         raise ValueError("y is a sparse matrix. Pass a dense one, with y.toarray().")
     if type(y).__module__.startswith("pandas") and not hasattr(y, "iloc"):
         y = sys.modules["pandas"].Series(y)  # NumPy would lose an Index's or a Categorical's type.
-    if isinstance(y, list | tuple):
-        is_vector = not y or np.ndim(y[0]) == 0
-    elif hasattr(y, "__arrow_c_stream__") or hasattr(y, "__arrow_c_array__") or hasattr(y, "iloc"):
-        is_vector = len(getattr(y, "shape", ())) < 2
-    else:
-        y = np.asanyarray(y)
-        is_vector = y.ndim < 2
-    if is_vector:
-        label = getattr(y, "name", None)
-        name = "y" if label is None or label == "" else str(label)
-        dumped = y.attrs.get(SPELLING_KEY) if is_pandas(y, "Series") else None
-        spelling = load_spellings(dumped).get(name, Spelling())
-        columns = [_TargetColumn(name, as_cells(name, y), spelling)]
+    y = collected(y)
+    if is_vector := not is_table(y):
+        columns = [_TargetColumn(*as_column("y", y))]
     else:
         frame = as_frame(y)
         if not frame.names:
@@ -249,7 +249,9 @@ def label_cells(name: str, y: Any, cells: Cells) -> Cells:
     """Cells hold dates in UTC and durations as seconds, which would lose such labels' types."""
     if not isinstance(cells, Moments) and not (isinstance(cells, Numbers) and cells.is_duration):
         return cells
-    if is_pandas(y, "DataFrame"):
+    if isinstance(y, Mapping):
+        (y,) = y.values()
+    elif is_pandas(y, "DataFrame"):
         y = y.iloc[:, 0]
     elif hasattr(y, "to_series") and hasattr(y, "columns"):  # a Polars frame
         y = y.to_series()
@@ -298,11 +300,13 @@ def find_classes(name: str, cells: Cells, given_type: Any) -> np.ndarray:
     return np.fromiter(labels, object)
 
 
-def class_indices(name: str, cells: Cells, spelling: Spelling, classes: np.ndarray) -> np.ndarray:
+def class_indices(
+    name: str, cells: Cells, spelling: Spelling, classes: np.ndarray, strict: bool
+) -> np.ndarray:
     distinct, labels = _checked(name, cells), list(map(as_python, classes))
     index = LevelIndex([each if isinstance(each, str) else exact_level(each) for each in labels])
     indices = np.array([index.find(value, spelling) for value in distinct.values], np.int64)
-    if UNSEEN in indices:
+    if strict and UNSEEN in indices:
         raise ValueError(
             f"The target {name!r} holds {shown(distinct.values[indices.argmin()])}, which is none "
             f"of the classes of training: {listing(labels)}. Correct or drop those rows."

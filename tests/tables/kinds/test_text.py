@@ -85,3 +85,14 @@ def test_onnx_finds_the_tokens_that_python_does():
     assert len(column.tokens) > 100
     expected = token_matrix(table.texts[:, 0], len(column.tokens)).toarray()
     assert_array_equal(session.run(None, {"c": np.array(cells, object)})[0], expected)
+
+
+@pytest.mark.parametrize("written_share", [0.15, 0.45])
+def test_notes_beside_boilerplate_are_text_and_so_is_the_boilerplate(written_share):
+    rng, words = np.random.default_rng(0), [f"{a}{b}x" for a in "abcd" for b in "efgh"]
+    notes = [" ".join(rng.choice(words, 8)) for _ in range(600)]
+    usual = rng.choice(["No comment", "Declined"], 600)
+    cells = np.where(rng.random(600) < written_share, notes, usual)
+    (column,) = infer_schema({"note": cells}, text_features=None)[0].columns
+    assert column.kind == "text"
+    assert {" comment ", " declined "} <= set(column.tokens)

@@ -11,8 +11,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabmkit.io.cells import cast_or_none
-from tabmkit.io.date_text import NO_DATE, has_zone, may_start_with_year, read_date
-from tabmkit.io.number_text import TRUTH, YES_NO, read_number, version_minors
+from tabmkit.io.date_text import (
+    NO_DATE,
+    are_plainly_recent,
+    are_year_spans,
+    has_zone,
+    may_start_with_year,
+    read_date,
+    short_years,
+)
+from tabmkit.io.number_text import (
+    TRUTH,
+    YES_NO,
+    are_labels,
+    currencies_in,
+    read_number,
+    version_minors,
+)
 from tabmkit.io.spelling import (
     GAP_WORDS,
     MISSING_WORDS,
@@ -30,13 +45,20 @@ _FIRST_CELLS = 200
 def converted(column: Any, spelling: Spelling) -> tuple[Any, Spelling]:
     """Numbers, booleans or dates if every cell is one or is missing; else text without padding.
 
-    The spelling gains the words that became missing, because a model may know one as a level.
+    The spelling gains what the text said and a model may need, such as the words that became
+    missing, one of which it may know as a level.
     """
     column = pc.utf8_trim_whitespace(column)
     typed = _typed(column, spelling)
     if typed.null_count > column.null_count:
         words = {word or "" for word in pc.unique(column.filter(typed.is_null())).to_pylist()}
         spelling = spelling._replace(gap_words=sorted(words))
+    if typed.type != column.type:
+        texts = pc.unique(column.drop_null()[:_FIRST_CELLS]).to_pylist()
+        spelling = spelling._replace(
+            currency=next(iter(currencies_in(texts)), None),
+            has_short_years=pa.types.is_timestamp(typed.type) and bool(short_years(texts)),
+        )
     return typed, spelling
 
 
@@ -100,6 +122,8 @@ def _numbers(texts: list[str], spelling: Spelling) -> Any:
         if is_code or ":" in text or fold(text) in YES_NO:
             raise Unreadable(text, "would not survive as a number")
         values.append(None if isinstance(value, float) and math.isnan(value) else value)
+    if are_labels(texts) or len(currencies_in(texts)) > 1:
+        raise Unreadable(texts, "would not survive as numbers")
     is_whole = all(v is None or (type(v) is int and abs(v) < 2**63) for v in values)
     # Among a few whole numbers, "None" or "-" may be one more level of a category.
     may_be_level = GAP_WORDS - MISSING_WORDS
@@ -114,6 +138,8 @@ def _dates(texts: list[str], spelling: Spelling) -> Any:
     if not spelling.is_firm and may_start_with_year(texts):
         raise Unreadable(texts, "may start with the year")
     moments = np.array([read_date(text, spelling.day_first) for text in texts], np.int64)
+    if are_year_spans(texts) or not are_plainly_recent(short_years(texts)):
+        raise Unreadable(texts, "may be other years")
     is_missing = moments == NO_DATE
     if is_missing.all():
         raise Unreadable(texts, "holds no date")

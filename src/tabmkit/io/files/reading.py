@@ -171,7 +171,7 @@ class TableFiles:
                 continue
             elif self.is_untyped or name in self.from_folders:
                 columns[name], spelling = converted(column, spellings.get(name, Spelling()))
-                if spelling.gap_words:
+                if spelling != Spelling():
                     spellings[name] = spelling
         frame = _to_pandas(columns)
         if spellings:

@@ -83,9 +83,10 @@ def _examine(column: Any) -> _Finding:
 
 
 def _examine_numbers(present: Any, glance: list[str]) -> _Finding:
-    if marks := decimal_evidence(glance):
+    if marks := set().union(*(decimal_evidence([text]) for text in glance)):
         return _Finding("number", frozenset(marks))
     texts = _distinct(present, "[.,]")
+    glance = glance + (_distinct(present, "^[^.,]*$") if texts else [])
     doubts = {mark for text in texts for mark in ".," if mark in text and any(readings(fold(text)))}
     return _Finding("number", frozenset(decimal_evidence(glance + texts)), frozenset(doubts))
 

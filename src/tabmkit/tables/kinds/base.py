@@ -125,12 +125,14 @@ class ParsedColumn(Column):
         try:
             return np.array([parse(value) for value in distinct.values], dtype)[distinct.index]
         except Unreadable as error:
-            remedy = self.ambiguity_remedy if isinstance(error, Ambiguous) else self._remedy()
             raise CellError(
                 f"Column {self.name!r} holds {shown(error.value)}",
                 distinct.first_row(error.value),
-                f"which {error.problem}. {remedy}",
+                f"which {error.problem}. {self._remedy_for(error)}",
             ) from None
+
+    def _remedy_for(self, error: Unreadable) -> str:
+        return self.ambiguity_remedy if isinstance(error, Ambiguous) else self._remedy()
 
     def _remedy(self) -> str:
         return f"The column held {self.kind}s in training: correct the cell or leave it empty."

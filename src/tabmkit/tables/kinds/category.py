@@ -172,7 +172,13 @@ def looks_like_codes(cells: Distinct) -> bool:
     digits = [text for text in texts if text.isdecimal()]
     if not digits or any(level_of(text) for text in texts if not text.isdecimal()):
         return False
-    if any(len(text) > 1 and text[0] == "0" for text in digits):
+    # Padding gives codes one width. A lone 05 among amounts is a slip.
+    padded = [len(text) for text in digits if len(text) > 1 and text[0] == "0"]
+    widths = set(padded)
+    if (
+        2 * sum(len(text) in widths for text in digits) >= len(digits)
+        or len(padded) > len(digits) / 20
+    ):
         return True
     # Text that is there only because of an "n/a", or beside real numbers, was not on purpose.
     if len(digits) < len(texts) or len(digits) < sum(map(bool, map(level_of, cells.values))):

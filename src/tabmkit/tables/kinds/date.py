@@ -8,14 +8,19 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from tabmkit.io.cells import Cells, Distinct, Moments, Text
+from tabmkit.io.cells import Cells, Distinct, Moments, Numbers, Text
 from tabmkit.io.date_text import (
     NO_DATE,
+    OpenCentury,
+    are_year_spans,
+    find_period,
+    find_years,
+    full_year,
     has_zone,
+    looks_like_date,
     may_start_with_year,
     order_evidence,
-    period_start,
-    read_date,
+    read_date_or_period,
     read_year_first,
 )
 from tabmkit.io.spelling import NO_SPELLING, Ambiguous, Spelling, Unreadable, level_of
@@ -27,6 +32,7 @@ from tabmkit.tables.typed import TypedTable
 HOUR = 3_600_000_000
 DAY = 24 * HOUR
 _YEAR_FIRST = "may have the year first. If it has, write the year in four digits"
+_FOUR_DIGITS = "Write the year in four digits."
 _DAYS_TO_SUSPECT = 13  # more values than a month can take
 
 
@@ -80,9 +86,11 @@ class DateColumn(ParsedColumn):
     cycles: tuple[str, ...] = ()  # keys of `CYCLES`
     day_first: bool | None = None  # how 03/04/2025 reads, if training settled it
     has_zone: bool = False  # in training; only a warning depends on it
+    years: tuple[int, ...] = ()  # training's first and last, for the century of two-digit years
+    has_year_spans: bool = False  # 2011-12 is then a year, and not a month
 
     def __post_init__(self) -> None:
-        if not CYCLES.keys() >= set(self.cycles):
+        if not CYCLES.keys() >= set(self.cycles) or len(self.years) not in (0, 2):
             raise ValueError("a date's cycle does not fit the rest of the model")
 
     @property
@@ -129,26 +137,39 @@ class DateColumn(ParsedColumn):
                     f"Column {self.name!r} has day and month in the opposite order from "
                     f"training. {self.ambiguity_remedy}"
                 )
-            return cells.values.astype("datetime64[us]").view(np.int64)
+            moments = cells.values.astype("datetime64[us]").view(np.int64)
+            return self._in_century(moments) if spelling.has_short_years else moments
         # Cells that prove the day to come before the month do not prove that the year is last.
         is_open = self.day_first is None and not (spelling.is_firm and day_first is not None)
         return self._parse_each(cells, lambda v: self._moment(v, day_first, is_open), np.int64)
 
     def _moment(self, value: Any, day_first: bool | None, is_order_open: bool) -> int:
-        try:
-            moment = read_date(value, day_first)
-        except Unreadable:
-            if level_of(value) in self.gaps:
-                return NO_DATE
-            if (start := period_start(value)) is value:
-                raise
-            return read_date(start, day_first)
+        if self.gaps and level_of(value) in self.gaps:
+            return NO_DATE
+        if self.has_year_spans and (period := find_period(value)):
+            return period.start(self.years)
+        moment = read_date_or_period(value, day_first, self.years)
         other = read_year_first(value) if is_order_open else None
         if other is None or other == moment:
             return moment
         if "-" in value[:3] or moment < self.origin <= other:
             raise Ambiguous(value, _YEAR_FIRST)
         return moment
+
+    def _in_century(self, moments: np.ndarray) -> np.ndarray:
+        """`read_table` has given two-digit years a century, without knowing those of training."""
+        dates = moments.view("datetime64[us]")
+        months = dates.astype("datetime64[M]")
+        years = Numbers(1970 + months.view(np.int64) // 12, np.isnat(dates))
+
+        def added_months(year: int | None) -> int:
+            return 0 if year is None else 12 * (full_year(f"{year % 100:02}", self.years) - year)
+
+        shifted = months + self._parse_each(years, added_months, np.int64)
+        return (shifted + (dates - months)).view(np.int64)
+
+    def _remedy_for(self, error: Unreadable) -> str:
+        return _FOUR_DIGITS if isinstance(error, OpenCentury) else super()._remedy_for(error)
 
     def _features(self, moment: Any, nanoseconds: Any) -> list[Any]:
         days = (moment - self.origin) / float(DAY) + nanoseconds / (1e3 * DAY)
@@ -170,9 +191,13 @@ def from_values(name: str, cells: Cells, spelling: Spelling) -> Column | None:
 
 def date_reader(name: str, cells: Distinct, spelling: Spelling) -> DateColumn | None:
     """A column that reads these cells, if they are dates but for a few stray words."""
-    if not (found := parsable(cells, lambda value: read_date(value, None) != NO_DATE)):
+    if not (found := parsable(cells, lambda value: read_date_or_period(value, None) != NO_DATE)):
         return None
     (texts, gaps), day_first = found, spelling.day_first
+    has_year_spans = are_year_spans(texts)
+    units = {period.unit for period in map(find_period, texts[:: 1 + len(texts) // 200]) if period}
+    if len(units) > 1 and not all(looks_like_date(text) for text in texts):
+        return None  # As dates, a quarter and its first month would be one.
     if not spelling.is_firm and may_start_with_year(texts, _DAYS_TO_SUSPECT):
         raise ValueError(
             f"Column {name!r} holds {texts[0]!r}, which {_YEAR_FIRST}. "
@@ -180,8 +205,17 @@ def date_reader(name: str, cells: Distinct, spelling: Spelling) -> DateColumn | 
         )
     if day_first is None:
         day_first = max(first_evidence(order_evidence, texts), default=None)
+    try:
+        years = find_years(texts)
+    except OpenCentury as error:
+        raise ValueError(
+            f"Column {name!r} holds {error.value!r}, which {error.problem}. {_FOUR_DIGITS}"
+        ) from None
     reason = "dates as text" if texts else "dates"
-    return DateColumn(name=name, reason=reason, day_first=day_first, gaps=gaps)
+    if years:
+        reason += f", from {years[0]} to {years[1]}"
+    column = DateColumn(name=name, reason=reason, day_first=day_first, gaps=gaps)
+    return replace(column, years=years, has_year_spans=has_year_spans)
 
 
 def _fitted(column: DateColumn, cells: Cells, spelling: Spelling) -> Column:
@@ -197,7 +231,9 @@ def _fitted(column: DateColumn, cells: Cells, spelling: Spelling) -> Column:
     )
     reason = f"{column.reason}: {', '.join(('trend', *cycles)).replace('_', ' ')}"
     column = replace(column, reason=reason, origin=int(present.min()), cycles=cycles)
-    column = replace(column, has_zone=bool(_zone_in(cells)))
+    ends = np.array([present.min(), present.max()], "datetime64[us]").astype("datetime64[Y]")
+    years = tuple((1970 + ends.view(np.int64)).tolist())
+    column = replace(column, has_zone=bool(_zone_in(cells)), years=years)
     is_constant = span == 0 and np.ptp(_nanoseconds(cells)) == 0
     return column.finished(1 - len(present) / len(moments), is_constant)
 

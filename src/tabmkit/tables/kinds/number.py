@@ -8,9 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tabmkit.io.cells import Cells, Distinct, Numbers, Text
+from tabmkit.io.names import shown
 from tabmkit.io.number_text import (
     CLOCKS,
     YES_NO,
+    are_labels,
+    currencies_in,
     decimal_evidence,
     find_clock,
     read_duration,
@@ -26,10 +29,18 @@ from tabmkit.io.spelling import (
     fold,
     level_of,
 )
-from tabmkit.tables.kinds.base import Column, Graph, ParsedColumn, first_evidence, parsable
+from tabmkit.tables.kinds.base import (
+    CellError,
+    Column,
+    Graph,
+    ParsedColumn,
+    first_evidence,
+    parsable,
+)
 from tabmkit.tables.typed import TypedTable
 
 _EXACT_INTEGERS = 2**53
+_FIRST_CELLS = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +57,7 @@ class NumberColumn(ParsedColumn):
     decimal: str | None = None  # the decimal mark of text, if training settled it
     is_whole: bool = False  # in training, whose `decimal` then says little about a cell like 8.500
     clock: str | None = None  # one of `CLOCKS` if it holds durations, which text may then spell
+    currency: str | None = None  # that training's text named
 
     def __post_init__(self) -> None:
         if self.clock not in (None, *CLOCKS):
@@ -56,6 +68,8 @@ class NumberColumn(ParsedColumn):
         return 1
 
     def append_cell(self, value: Any, numbers: list[float], codes: list[int]) -> None:
+        if self.currency and currencies_in([value]).keys() - {self.currency}:
+            raise Unreadable(value, "is in another currency")
         numbers.append(self.read_cell(value))
 
     def fill(self, table: TypedTable, cells: Cells, spelling: Spelling, *, warn: bool) -> None:
@@ -86,10 +100,16 @@ class NumberColumn(ParsedColumn):
             is_open = decimal == "?" or self._doubts(spelling)
             cells = (cells.plain_integers() if is_open else cells.plain_numbers()) or cells
         if isinstance(cells, Numbers):
+            if self.currency and spelling.currency not in (None, self.currency):
+                raise ValueError(
+                    f"Column {self.name!r} was in {spelling.currency} in its file, but in "
+                    f"{self.currency} in training. Convert it, and clear the frame's attrs."
+                )
             values = _minus(cells.values, self.offset)
             return (
                 values if cells.is_missing is None else np.where(cells.is_missing, np.nan, values)
             )
+        self._check_currency(cells.distinct)
         return self._parse_each(cells, lambda value: self.read_cell(value, spelling), np.float64)
 
     def to_onnx(self, g: Graph) -> list[str]:
@@ -102,6 +122,18 @@ class NumberColumn(ParsedColumn):
         high = g("Sub", g.cast(g("Sub", x, low), np.float64), float(self.offset - low_offset))
         value = g("Add", high, g.cast(g("Sub", low, low_offset), np.float64))
         return [g("Where", g("Equal", x, -(2**63)), np.nan, value)]
+
+    def _check_currency(self, cells: Distinct) -> None:
+        found = currencies_in(cells.values)
+        usual = self.currency or next(iter(found), None)
+        for currency, cell in found.items():
+            if currency != usual and level_of(cell) not in self.gaps:
+                raise CellError(
+                    f"Column {self.name!r} holds {shown(cell)}",
+                    cells.first_row(cell),
+                    f"but its other amounts are in {usual}. Convert them to one currency, or "
+                    "give the currency a column of its own.",
+                )
 
     def _parse(self, value: Any, spelling: Spelling) -> float:
         if isinstance(value, str):
@@ -133,7 +165,9 @@ def from_type(name: str, cells: Cells, spelling: Spelling) -> Column | None:
         return _fitted(column, cells, spelling)
     if isinstance(cells, Text) and spelling.decimal in (None, "."):
         plain = cells.plain_numbers()
-        if plain and np.any(np.modf(plain.values)[0] > 0):
+        first = cells.array[:_FIRST_CELLS].drop_null().to_pylist() if plain else []
+        is_point = spelling.decimal or any(decimal_evidence([text]) for text in first)
+        if plain and is_point and np.any(np.modf(plain.values)[0] > 0):
             return _fitted(NumberColumn(name=name, reason="numbers as text"), plain, spelling)
     return None
 
@@ -149,12 +183,16 @@ def number_reader(name: str, cells: Distinct, spelling: Spelling) -> NumberColum
     if not (found := parsable(cells, lambda value: _is_number(value, spelling.decimal, clock))):
         return None
     (texts, gaps), decimal = found, spelling.decimal
-    if decimal is None and any("," in text or text.count(".") > 1 for text in texts):
+    if are_labels(texts):
+        return None
+    if decimal is None:
         marks = first_evidence(decimal_evidence, texts)
-        decimal = marks.pop() if len(marks) == 1 else None
+        if marks == {","} or (marks == {"."} and any("," in text for text in texts)):
+            decimal = marks.pop()
     reason = ("durations" if clock else "numbers") + " as text" * bool(texts)
     clock = clock and clock_of(name, cells)
-    return NumberColumn(name=name, reason=reason, decimal=decimal, gaps=gaps, clock=clock)
+    column = NumberColumn(name=name, reason=reason, decimal=decimal, gaps=gaps, clock=clock)
+    return replace(column, currency=next(iter(currencies_in(texts[:_FIRST_CELLS])), None))
 
 
 def clock_of(name: str, cells: Cells) -> str | None:
@@ -186,6 +224,7 @@ def _is_number(value: Any, decimal: str | None, clock: str | None) -> bool:
 
 def _fitted(column: NumberColumn, cells: Cells, spelling: Spelling) -> Column:
     column = replace(column, decimal=column.decimal or spelling.decimal)
+    column = replace(column, currency=column.currency or spelling.currency)
     if isinstance(cells, Numbers) and cells.values.dtype.kind == "f":
         is_float, values = True, cells.values
     else:

@@ -12,6 +12,11 @@ from tabmkit.tables.kinds.base import CellError, Graph
 from tabmkit.tables.kinds.number import NumberColumn, clock_of, number_reader
 from tabmkit.tables.typed import TypedTable
 
+NOT_A_LOGARITHM = (
+    "but this loss takes it for a logarithm. Give its logarithm, or name the column as the "
+    "exposure."
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class OffsetColumn(NumberColumn):
@@ -19,6 +24,8 @@ class OffsetColumn(NumberColumn):
     effect: ClassVar[str] = "added before the link"
     wanted: ClassVar[str] = "a finite number"
     least: ClassVar[float] = -math.inf
+
+    largest: float | None = None  # where it is a logarithm, so that a raw size is noticed
 
     @classmethod
     def declared(cls, name: str, cells: Cells, spelling: Spelling) -> "OffsetColumn":
@@ -33,7 +40,7 @@ class OffsetColumn(NumberColumn):
 
     def append_cell(self, value: Any, numbers: list[float], codes: list[int]) -> None:
         number = self.read_cell(value)
-        if not (math.isfinite(number) and number >= self.least):
+        if not (math.isfinite(number) and self.least <= number <= self._most):
             raise Unreadable(value, f"is not {self.wanted}")
         numbers.append(number)
 
@@ -46,10 +53,22 @@ class OffsetColumn(NumberColumn):
                 int(is_bad.argmax()),
                 f"but must be {self.wanted}. Correct or drop such rows.",
             )
+        if (is_bad := values > self._most).any():
+            raise CellError(
+                f"The offset {self.name!r} is {values[is_bad][0]}",
+                int(is_bad.argmax()),
+                NOT_A_LOGARITHM,
+            )
+
+    @property
+    def _most(self) -> float:
+        return math.inf if self.largest is None else self.largest
 
     def to_onnx(self, g: Graph) -> list[str]:
         x = g.input(self.name, np.float64, f"The {self.kind}: {self.wanted}")
-        return [g("Where", g("Less", x, self.least), np.nan, x)]
+        return [
+            g("Where", g("Or", g("Less", x, self.least), g("Greater", x, self._most)), np.nan, x)
+        ]
 
     def _remedy(self) -> str:
         return f"An {self.kind} must be {self.wanted}. Correct or drop such rows."

@@ -23,6 +23,10 @@ from tabmkit.tables.typed import TypedTable
 
 # Names, and identifiers such as "Order No 17", have fewer words.
 _LEAST_WORDS = 3
+NO_WORDS = "text without a word in common"
+# A value in this share of the rows is boilerplate, such as "No comment given".
+_BOILERPLATE_SHARE = 0.02
+_LEAST_WRITTEN_SHARE = 0.1
 _JUDGED_CELLS, _JUDGED_CHARACTERS = 200, 200
 
 
@@ -69,11 +73,11 @@ def declared(name: str, cells: Cells) -> Column:
         "categorical_features instead.",
         stacklevel=2,
     )
-    return Column(name=name, reason="text without a word in common")
+    return Column(name=name, reason=NO_WORDS)
 
 
 def from_values(name: str, cells: Cells) -> Column | None:
-    """Free text has several words to a cell, and most of its cells occur once."""
+    """Free text has several words to a cell, and most cells occur once or are boilerplate."""
     if isinstance(cells, Numbers | Moments):
         return None
     distinct = cells.distinct
@@ -81,10 +85,17 @@ def from_values(name: str, cells: Cells) -> Column | None:
     judged = [distinct.values[at] for at in _spread(singles)]
     if not judged or np.mean(list(map(_count_words, judged))) < _LEAST_WORDS:
         return None
-    n_present = distinct.counts[[not is_missing(value) for value in distinct.values]].sum()
-    if n_present < FEW_ROWS or len(singles) <= n_present / 2:
+    is_present = np.array([not is_missing(value) for value in distinct.values])
+    n_present = distinct.counts[is_present].sum()
+    n_written = distinct.counts[is_present & ~_is_boilerplate(distinct)].sum()
+    least = min(n_present / 2, max(0.8 * n_written, _LEAST_WRITTEN_SHARE * n_present, FEW_ROWS))
+    if n_present < FEW_ROWS or len(singles) <= least:
         return None
     return _fitted(name, distinct, "free text")
+
+
+def _is_boilerplate(cells: Distinct) -> np.ndarray:
+    return cells.counts >= max(_BOILERPLATE_SHARE * len(cells.index), FEW_ROWS / 2)
 
 
 def _count_words(value: Any) -> float:
@@ -96,7 +107,9 @@ def _count_words(value: Any) -> float:
 
 
 def _fitted(name: str, cells: Distinct, reason: str) -> TextColumn | None:
-    tokens = tuple(learn_vocabulary(cells.values))
+    # A word must be in several of these, and boilerplate's may be in no other cell.
+    common = [cells.values[at] for at in np.flatnonzero(_is_boilerplate(cells))]
+    tokens = tuple(learn_vocabulary(cells.values + common * (2 + len(cells.values) // 500)))
     if not tokens:
         return None
     reason = f"{reason}: {len(tokens):,} words, pairs and pieces"
