@@ -89,7 +89,6 @@ def test_the_levels_of_version_1_stay_folded(tmp_path):
     for path in (SAMPLES / "regressor.tabm", tmp_path / "again.tabm"):
         predictor = Predictor.load(path)
         (town,) = (column for column in predictor.schema.columns if column.name == "town")
-        assert not town.is_exact
         assert "oslo" in town.levels
         towns = ["Oslo", " OSLO", "Atlantis"]
         oslo, untidy, unseen = predictor.predict([record | {"town": name} for name in towns])

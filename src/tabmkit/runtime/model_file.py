@@ -13,6 +13,7 @@ from tabmkit._version import __version__
 from tabmkit.atomic import atomic_path
 from tabmkit.runtime.consistency import check_model
 from tabmkit.runtime.layout import Tensors, pack_model, unpack_model
+from tabmkit.runtime.migration import migrate
 from tabmkit.runtime.model import Model
 
 FORMAT = "tabmkit"
@@ -40,7 +41,7 @@ def read_model(path: str | PathLike[str]) -> Model:
     if header.get("crc32") != _checksum(header.get("model", ""), tensors):
         raise _damaged(path, "its checksum does not match its contents")
     try:
-        model = unpack_model(json.loads(header["model"]), tensors)
+        model = unpack_model(migrate(json.loads(header["model"])), tensors)
         check_model(model)
     except KeyError as error:
         raise _damaged(path, f"{error} is missing") from error

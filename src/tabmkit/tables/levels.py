@@ -26,7 +26,6 @@ from tabmkit.io.spelling import (
     Unreadable,
     fold,
     is_null,
-    level_of,
     may_be_a_name,
     text_of,
 )
@@ -168,40 +167,6 @@ class LevelIndex:
             as_fraction = _look_up(g, g.cast(x, np.float32), self._by_float32)
             found.append(g("Where", g("Equal", g("Floor", x), x), as_whole, as_fraction))
         return found
-
-
-class FoldedLevelIndex(LevelIndex):
-    """For the levels of format 1, which `level_of` had merged before they were stored."""
-
-    shared_numbers: frozenset[float] = frozenset()
-
-    def find(self, value: Any, spelling: Spelling = NO_SPELLING) -> int:
-        if (code := self.code_of.get(level_of(value))) is not None:
-            return code
-        text = fold(value) if isinstance(value, str) else ""
-        if text in GAP_WORDS if isinstance(value, str) else is_null(value):
-            return self.code_of.get(MISSING_LEVEL, UNSEEN)
-        if text.isdecimal():
-            return UNSEEN
-        spelling = spelling.over(self.decimal, self.day_first)
-        with suppress(Unreadable):
-            return self._by_number.get(read_number(value, spelling.decimal), UNSEEN)
-        with suppress(Unreadable):
-            return self._by_moment.get(read_date(value, spelling.day_first), UNSEEN)
-        return UNSEEN
-
-    _find_loosely = find
-
-    @cached_property
-    def _by_number(self) -> dict[float, int]:
-        return self._by_reading(read_number, (".", ","))
-
-    @cached_property
-    def _by_moment(self) -> dict[float, int]:
-        return self._by_reading(read_date, (True, False))
-
-    def _onnx_lookups(self, g: Any, text: str, spaced: str, n_words: int, loose: str) -> list[str]:
-        return [loose]
 
 
 def _unambiguous(pairs: Iterable[tuple[Any, int]]) -> dict[Any, int]:

@@ -14,7 +14,7 @@ from tabmkit.io.names import listing, shown
 from tabmkit.io.number_text import version_minors
 from tabmkit.io.spelling import MISSING_LEVEL, Spelling, Unreadable, level_of, word_beside_gaps
 from tabmkit.tables.kinds.base import Column, Graph
-from tabmkit.tables.levels import FoldedLevelIndex, LevelIndex, exact_level
+from tabmkit.tables.levels import LevelIndex, exact_level
 from tabmkit.tables.typed import UNSEEN, TypedTable
 
 MAX_LEVELS = 200_000
@@ -36,7 +36,6 @@ class CategoryColumn(Column):
 
     levels: tuple[str, ...] = field(repr=False)  # with "", if training had gaps
     folded: tuple[str, ...] = field(default=(), repr=False)  # `level_of` each, if some are alike
-    is_exact: bool = False  # if not, the levels were folded before they were stored (format 1)
     single_share: float = 0.0  # training rows whose level occurs once: new rows will be unseen
     decimal: str | None = None  # the spelling in training, if the levels were numbers
     day_first: bool | None = None  # or dates
@@ -51,8 +50,7 @@ class CategoryColumn(Column):
 
     @cached_property
     def index(self) -> LevelIndex:
-        kind = LevelIndex if self.is_exact else FoldedLevelIndex
-        return kind(self.levels, self.decimal, self.day_first)
+        return LevelIndex(self.levels, self.decimal, self.day_first)
 
     def with_levels(self, levels: list[str]) -> "CategoryColumn":
         words = tuple(map(level_of, levels))
@@ -65,8 +63,7 @@ class CategoryColumn(Column):
         if not is_new.any():
             return self
         counts, _ = _count_levels(cells.take(np.flatnonzero(is_new[cells.index])), is_named=False)
-        spelt = (level if self.is_exact else level_of(level) for level, _ in counts.most_common())
-        new = [level for level in dict.fromkeys(spelt) if level not in self.index.code_of]
+        new = [level for level, _ in counts.most_common() if level not in self.index.code_of]
         levels = (*self.levels, *new)[:MAX_LEVELS]
         folded = (*self.folded, *map(level_of, new))[:MAX_LEVELS] if self.folded else ()
         reason = f"{self.reason.partition(':')[0]}: {sum(map(bool, levels)):,} levels"
@@ -84,7 +81,7 @@ class CategoryColumn(Column):
             codes.append(self._folded_codes[codes[-1]])
 
     def fill(self, table: TypedTable, cells: Cells, spelling: Spelling, *, warn: bool) -> None:
-        values, words = cells.distinct.values, spelling.gap_words if self.is_exact else ()
+        values, words = cells.distinct.values, spelling.gap_words
         if len(words) == 1:  # `read_table` has emptied the cells that held it, and no others.
             values = [value if exact_level(value) else words[0] for value in values]
         codes = np.array([self.index.find(value, spelling) for value in values], np.int32)
@@ -217,7 +214,6 @@ def _fitted(name: str, cells: Distinct, reason: str, *, is_named: bool = False) 
         name=name,
         reason=reason,
         levels=(),
-        is_exact=True,
         missing_share=n_missing / len(cells.index),
         single_share=(n_present - n_repeated) / len(cells.index),
     )
