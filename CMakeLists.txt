@@ -72,4 +72,4 @@ if(TABMKIT_EMULATE)
   add_kernels(emulated_avx512_bf16 16 -O1 -Wno-psabi -DTABMKIT_BFLOAT16)
 endif()
 
-install(TARGETS _core LIBRARY DESTINATION tabmkit/native)
+install(TARGETS _core LIBRARY DESTINATION tabmkit/backends/native)

@@ -16,7 +16,7 @@ from benchmarks.machine import describe
 from benchmarks.records import recorded
 from benchmarks.tables import markdown
 from tabmkit.baselines import list_baselines, make_baseline
-from tabmkit.metrics import METRICS
+from tabmkit.objectives.metrics import METRICS
 
 # Dataset: its metric, and the CPU seconds after which a costly model is stopped.
 DATASETS = {"churn": ("accuracy", 15), "california": ("rmse", 40)}

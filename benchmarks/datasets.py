@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tabmkit.metrics import log_loss, rmse
+from tabmkit.objectives.metrics import log_loss, rmse
 from tabmkit.study.datasets.dataset import Dataset, Rows, Split
 from tabmkit.study.datasets.index import read_index
 from tabmkit.study.datasets.sources import TASKS, LoadedTable, Source

@@ -7,7 +7,7 @@ from importlib.metadata import version
 import torch
 from cpuinfo import get_cpu_info
 
-from tabmkit.native.core import choose_isa
+from tabmkit.backends.native.core import choose_isa
 from tabmkit.training.processor import gains_from_bfloat16
 
 

@@ -21,7 +21,7 @@ import tabmkit
 from benchmarks.datasets import load_dataset
 from benchmarks.machine import describe
 from benchmarks.tables import markdown
-from tabmkit.native.core import INSTRUCTION_SETS, core
+from tabmkit.backends.native.core import INSTRUCTION_SETS, core
 
 ROOT = Path(__file__).parents[1]
 RELEASE = "963197f"

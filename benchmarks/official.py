@@ -13,7 +13,7 @@ from sklearn.preprocessing import OrdinalEncoder, QuantileTransformer
 from torch.nn import functional
 
 from benchmarks.datasets import Rows
-from tabmkit.metrics import METRICS
+from tabmkit.objectives.metrics import METRICS
 
 ARCHITECTURES = {"tabm": "tabm", "mini": "tabm-mini", "packed": "tabm-packed"}
 

@@ -14,7 +14,7 @@ from benchmarks.machine import describe
 from benchmarks.official import OfficialTabM
 from benchmarks.records import recorded
 from benchmarks.tables import markdown
-from tabmkit.metrics import METRICS
+from tabmkit.objectives.metrics import METRICS
 
 # Dataset: the paper's model, and how many seeds a CPU can afford of ours and of the official one.
 CASES = {

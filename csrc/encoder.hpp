@@ -1,4 +1,4 @@
-// Typed columns to a network's inputs: the rules of tabmkit.encoding's `Encoder`.
+// Typed columns to a network's inputs: the rules of tabmkit.features's `Encoder`.
 #pragma once
 
 #include <array>

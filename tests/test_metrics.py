@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from tabmkit.metrics import METRICS, get_metric, pinball
+from tabmkit.objectives.metrics import METRICS, get_metric, pinball
 
 rng = np.random.default_rng(0)
 WEIGHTS = [None, rng.uniform(0.1, 3, 200)]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tabmkit.metrics import metrics_for
+from tabmkit.objectives.metrics import metrics_for
 
 
 def scored_in_batches(task, y_true, y_pred):
@@ -37,7 +37,7 @@ def test_classification_scores_are_those_of_all_rows():
 
 
 def test_only_the_rankings_are_sampled_and_a_rare_class_keeps_its_rows(monkeypatch):
-    monkeypatch.setattr("tabmkit.metrics.MOST_RANKED_CELLS", 8000)
+    monkeypatch.setattr("tabmkit.objectives.metrics.MOST_RANKED_CELLS", 8000)
     scores, pairs = scored_in_batches("classification", *sorted_classes([30_000, 25]))
     assert scores["roc_auc"].is_sampled and len(scores["roc_auc"].y_true) <= 5000
     assert scores["roc_auc"].y_true.sum() == 25

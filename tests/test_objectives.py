@@ -5,8 +5,8 @@ import pytest
 import torch
 from scipy.special import softmax
 
-from tabmkit.metrics import get_metric
-from tabmkit.objectives import OBJECTIVES, get_objective
+from tabmkit.objectives.metrics import get_metric
+from tabmkit.objectives.objective import OBJECTIVES, get_objective
 from tabmkit.training.losses import get_loss
 
 SUFFIXES = {"quantile": ":0.1,0.9", "tweedie": ":1.3"}

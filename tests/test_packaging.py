@@ -81,7 +81,7 @@ def run_from(paths, folder, *arguments):
 
 def test_the_light_distribution_holds_every_file_the_core_and_the_licence(site):
     assert files(site / "tabmkit") == files(ROOT / "src" / "tabmkit")
-    assert list(site.glob("tabmkit/native/_core.*"))
+    assert list(site.glob("tabmkit/backends/native/_core.*"))
     assert list(site.glob("tabmkit_cpu-*.dist-info/licenses/LICENSE"))
 
 
@@ -153,7 +153,7 @@ def test_without_a_compiler_it_installs_and_a_fit_says_what_is_missing(tmp_path)
 
 def test_the_command_runs_the_main_job_outside_the_checkout_and_without_pytorch(site, tmp_path):
     run = partial(run_from, [site], tmp_path)
-    origin = run("-c", "from tabmkit.native.core import core; print(core.__file__)")
+    origin = run("-c", "from tabmkit.backends.native.core import core; print(core.__file__)")
     assert Path(origin.strip()).is_relative_to(site)
     rows = (f"{x},{'ab'[x % 2]},{'high' if x > 50 else 'low'}\n" for x in range(100))
     (tmp_path / "table.csv").write_text("".join(["x,letter,y\n", *rows]))

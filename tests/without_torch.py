@@ -13,8 +13,8 @@ import pandas as pd
 
 import tabmkit
 from tabmkit import diagnostics
+from tabmkit.backends.native import core as native
 from tabmkit.cli import main
-from tabmkit.native import core as native
 
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 2)), columns=["a", "b"])
 Y = X.a + X.b**2

@@ -8,7 +8,7 @@ from sklearn import metrics as reference
 
 from tabmkit import TabMClassifier, load, tune
 from tabmkit.diagnostics.page import write_page
-from tabmkit.metrics import get_metric
+from tabmkit.objectives.metrics import get_metric
 from tabmkit.tables import sampling
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*nearly determines the target")

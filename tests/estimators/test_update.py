@@ -8,7 +8,7 @@ import pytest
 
 import tabmkit
 from tabmkit import TabMClassifier, TabMRegressor
-from tabmkit.encoding.statistics import Signal
+from tabmkit.features.statistics import Signal
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.dataset import read_dataset
 from tabmkit.fitting.updating.encoder import widened, with_new_statistics

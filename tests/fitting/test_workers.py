@@ -70,7 +70,7 @@ def test_networks_train_on_threads_and_give_the_model_of_one_thread(fit, monkeyp
 
 def test_no_thread_outlives_a_fit_even_one_that_fails():
     TabMRegressor(n_jobs=1, **SMALL).fit(X, Y)
-    with mock.patch("tabmkit.native.core.core.ThreadPool.close", autospec=True) as close:
+    with mock.patch("tabmkit.backends.native.core.core.ThreadPool.close", autospec=True) as close:
         TabMRegressor(n_jobs=4, **SMALL).fit(X, Y)
         with pytest.raises(ValueError, match="diverged"):
             TabMRegressor(n_jobs=4, learning_rate=1e30, **SMALL).fit(X, Y)

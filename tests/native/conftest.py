@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tabmkit.backends.native.core import core, why_missing
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.weights import fit_edges, initial_weights
-from tabmkit.head import Head
-from tabmkit.native.core import core, why_missing
-from tabmkit.objectives import get_objective
+from tabmkit.objectives.head import Head
+from tabmkit.objectives.objective import get_objective
 from tabmkit.training.disk_rows import EncodedRows
 from tabmkit.training.steps.native import NativeStep
 

@@ -21,8 +21,8 @@ build() {
     cmake --build "$folder" >"$folder/log" || { cat "$folder/log"; exit 1; }
     rm -rf "$folder/src"
     cp -r src "$folder/src"
-    rm -f "$folder"/src/tabmkit/native/_core.*
-    cp "$folder"/_core.*so "$folder/src/tabmkit/native/_core.so"
+    rm -f "$folder"/src/tabmkit/backends/native/_core.*
+    cp "$folder"/_core.*so "$folder/src/tabmkit/backends/native/_core.so"
 }
 
 # With -S, an editable installation cannot take the copy's place.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tabmkit.native.core import core
+from tabmkit.backends.native.core import core
 
 TRANSPOSE, ACCUMULATE, SPARSE, UPPER_ONLY = 1, 2, 4, 8
 

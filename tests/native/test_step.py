@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tabmkit.head import Head
+from tabmkit.objectives.head import Head
 
 STEP = 5
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tabmkit.encoding.encoder import Curve, Encoder, Flag, Levels, Lookup, lookup_keys
+from tabmkit.features.encoder import Curve, Encoder, Flag, Levels, Lookup, lookup_keys
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.network import Embedding, Layer, Network, Pipeline
 from tabmkit.tables import infer_schema, infer_target

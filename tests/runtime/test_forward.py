@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tabmkit.encoding.encoder import Inputs
+from tabmkit.features.encoder import Inputs
 from tabmkit.runtime import forward
 from tabmkit.runtime.forward import Kernel
 

@@ -77,7 +77,7 @@ def test_a_version_1_file_is_saved_again_with_all_that_it_held(name, tmp_path):
     (header, tensors), (again, tensors_again) = map(
         read_raw, (SAMPLES / f"{name}.tabm", tmp_path / "again.tabm")
     )
-    assert again["format_version"] == "2"
+    assert again["format_version"] == "3"
     then, now = json.loads(header["model"]), json.loads(again["model"])
     assert without_new_keys(now, then) == then
     assert_equal(tensors_again, tensors)
@@ -133,8 +133,8 @@ def test_foreign_files_are_refused(tmp_path):
 
 def test_a_newer_file_asks_for_an_upgrade(path):
     header, tensors = read_raw(path)
-    save_file(tensors, path, header | {"format_version": "3"})
-    with pytest.raises(ValueError, match=r"version 3, which is newer.*Upgrade"):
+    save_file(tensors, path, header | {"format_version": "4"})
+    with pytest.raises(ValueError, match=r"version 4, which is newer.*Upgrade"):
         Predictor.load(path)
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tabmkit.encoding.encoder import Encoder
+from tabmkit.features.encoder import Encoder
 from tabmkit.runtime.onnx_export.encoder import add_inputs
 from tabmkit.runtime.onnx_export.graph import Graph
 from tabmkit.tables import infer_schema

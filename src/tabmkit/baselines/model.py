@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tabmkit.fitting.dataset import Dataset, Sample
-from tabmkit.metrics import Metric
-from tabmkit.objectives import default_objective
+from tabmkit.objectives.metrics import Metric
+from tabmkit.objectives.objective import default_objective
 from tabmkit.tables import TypedTable
 from tabmkit.training.budget import Budget
 from tabmkit.tuning.spaces import Space

@@ -80,7 +80,7 @@ def _scores(
     """The scores, the number of rows, and a classifier's confusion matrix (true, predicted)."""
     import numpy as np
 
-    from tabmkit.metrics import choose_classes, deviances_of, metrics_for
+    from tabmkit.objectives.metrics import choose_classes, deviances_of, metrics_for
 
     classes, threshold = predictor.target.classes, predictor.decision_threshold
     confusion = None if classes is None else np.zeros((len(classes),) * 2, np.int64)

@@ -151,7 +151,7 @@ class _Reasons:
     ) -> dict[str, Any]:
         import numpy as np
 
-        from tabmkit.metrics import choose_classes, choose_labels
+        from tabmkit.objectives.metrics import choose_classes, choose_labels
 
         model, numbers = self.predictor, prediction[rows, outputs]
         if model.target.classes is not None:

@@ -129,7 +129,7 @@ def _predictions(
     members: bool,
     strict: bool,
 ) -> dict[str, "np.ndarray"]:
-    from tabmkit.metrics import choose_classes, choose_labels
+    from tabmkit.objectives.metrics import choose_classes, choose_labels
 
     suffixes, classes = _suffixes(predictor), predictor.target.classes
     columns: dict[str, np.ndarray] = {}

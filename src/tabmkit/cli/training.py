@@ -203,7 +203,7 @@ def tune(
 
 def _task_of_loss(settings: list[str] | None) -> Task | None:
     """Counts such as 0, 1 and 2 look like classes, unless the loss is a regressor's."""
-    from tabmkit.objectives import OBJECTIVES
+    from tabmkit.objectives.objective import OBJECTIVES
 
     pairs = ([part.strip(" '\"") for part in each.partition("=")] for each in settings or [])
     loss = {name.lower(): text for name, _, text in pairs}.get("loss", "")

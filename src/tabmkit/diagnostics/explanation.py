@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from tabmkit.fitting.scoring import model_metric
-from tabmkit.metrics import Metric
+from tabmkit.objectives.metrics import Metric
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.blocks import map_blocks
 from tabmkit.runtime.embed import make_embedder

@@ -6,7 +6,7 @@ from typing import Any
 
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from tabmkit.encoding.numbers import TRANSFORMS
+from tabmkit.features.numbers import TRANSFORMS
 from tabmkit.fitting.config import EMBEDDINGS
 from tabmkit.fitting.presets import PRESETS
 from tabmkit.training.settings import PRECISIONS

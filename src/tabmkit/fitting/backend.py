@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabmkit.encoding.encoder import Inputs
+from tabmkit.backends.native import core as native
+from tabmkit.features.encoder import Inputs
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.encoding import Preprocessing
 from tabmkit.fitting.resources import Resources
 from tabmkit.fitting.weights import initial_weights
-from tabmkit.native import core as native
 from tabmkit.optional_torch import has_torch, require_torch
 from tabmkit.runtime.native_forward import NATIVE_EMBEDDINGS
 from tabmkit.training.disk_rows import EncodedRows

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from tabmkit.encoding.settings import EncoderSettings
+from tabmkit.features.settings import EncoderSettings
 from tabmkit.training.settings import TrainingSettings
 
 EMBEDDINGS = ("piecewise", "periodic", "periodic-lite", "linear-relu", "cosine", "none")

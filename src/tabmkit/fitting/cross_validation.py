@@ -12,8 +12,8 @@ from tabmkit.fitting.config import Config
 from tabmkit.fitting.dataset import Dataset, Fold, Sample
 from tabmkit.fitting.jackknife import Estimate, blocks
 from tabmkit.fitting.scoring import choose_metric, loss_metric
-from tabmkit.metrics import Metric
-from tabmkit.objectives import Objective, get_objective
+from tabmkit.objectives.metrics import Metric
+from tabmkit.objectives.objective import Objective, get_objective
 
 # Under a time limit, validating each network once may take about this share of it. The speed is
 # assumed and not measured, so that the rows do not depend on how busy the machine is.

@@ -20,7 +20,7 @@ from tabmkit.fitting.presets import Shape
 from tabmkit.io import count_rows
 from tabmkit.io.frames import as_frame, is_pandas
 from tabmkit.io.names import listing, locate
-from tabmkit.objectives import default_objective, get_objective
+from tabmkit.objectives.objective import default_objective, get_objective
 from tabmkit.tables import Column, Schema, Target, TypedTable
 from tabmkit.tables.kinds.base import rows_renumbered
 from tabmkit.tables.kinds.category import CategoryColumn

@@ -8,7 +8,7 @@ import numpy as np
 
 from tabmkit.io.frames import with_names
 from tabmkit.io.names import locate
-from tabmkit.objectives import LOG, Objective
+from tabmkit.objectives.objective import LOG, Objective
 from tabmkit.tables import Schema, Target, TypedTable
 from tabmkit.tables.kinds.offset import OffsetColumn
 

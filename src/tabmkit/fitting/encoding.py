@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tabmkit.encoding.encoder import Encoder
-from tabmkit.encoding.fit import fit_encoder
-from tabmkit.encoding.monotone import fit_ramps
-from tabmkit.encoding.settings import EncoderSettings
-from tabmkit.encoding.statistics import Signal, Statistics
-from tabmkit.encoding.text import BagLearner
+from tabmkit.features.encoder import Encoder
+from tabmkit.features.fit import fit_encoder
+from tabmkit.features.monotone import fit_ramps
+from tabmkit.features.settings import EncoderSettings
+from tabmkit.features.statistics import Signal, Statistics
+from tabmkit.features.text import BagLearner
 from tabmkit.fitting.dataset import Dataset, Sample
 from tabmkit.fitting.labels import Labeller, without_offsets
-from tabmkit.objectives import Objective, Scaling
+from tabmkit.objectives.objective import Objective, Scaling
 from tabmkit.training.disk_rows import EncodedRows
 
 MAX_SIGNAL_COLUMNS = 4

@@ -10,10 +10,10 @@ from typing import Self
 
 import numpy as np
 
-from tabmkit.encoding.ramps import Ramps
+from tabmkit.features.ramps import Ramps
 from tabmkit.fitting.dataset import Dataset, Sample
-from tabmkit.head import Head
-from tabmkit.objectives import LOG, Objective, Scaling
+from tabmkit.objectives.head import Head
+from tabmkit.objectives.objective import LOG, Objective, Scaling
 from tabmkit.tables import TypedTable
 from tabmkit.tables.offsets import Offsets
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabmkit.encoding.encoder import Inputs
+from tabmkit.features.encoder import Inputs
 from tabmkit.fitting.backend import Backend, open_native, trains_natively
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.cross_validation import CrossValidation

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tabmkit.fitting.config import Config
-from tabmkit.objectives import default_objective, get_objective
+from tabmkit.objectives.objective import default_objective, get_objective
 from tabmkit.training.optim.schedules import COOLING_SHARE
 
 PRESETS = ("default", "fast", "best", "paper")

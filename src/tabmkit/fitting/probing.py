@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from tabmkit.fitting.dataset import Sample
-from tabmkit.objectives import MULTINOMIAL_LOGIT
+from tabmkit.objectives.objective import MULTINOMIAL_LOGIT
 
 Score = Callable[[np.ndarray, np.ndarray, np.ndarray | None], float]
 

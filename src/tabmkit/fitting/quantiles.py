@@ -6,7 +6,7 @@ Each member's own noise widens its quantiles. Averaging removes the noise but ke
 import numpy as np
 
 from tabmkit.fitting.cross_validation import CrossValidation
-from tabmkit.objectives import LOG
+from tabmkit.objectives.objective import LOG
 
 # Where quantiles cross, they are sorted, so moving one changes the share of another.
 N_ROUNDS = 4

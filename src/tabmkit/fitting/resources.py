@@ -11,12 +11,12 @@ from typing import Any, Self
 
 from joblib import cpu_count
 
+from tabmkit.backends.native import core as native
 from tabmkit.fitting.checkpoints import CheckpointFolder
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.dataset import Dataset
 from tabmkit.fitting.options import FitOptions
 from tabmkit.fitting.workload import Workload
-from tabmkit.native import core as native
 from tabmkit.optional_torch import has_torch, require_torch
 from tabmkit.training.process_group import SINGLE_PROCESS, ProcessGroup
 from tabmkit.training.settings import requested_step

@@ -11,8 +11,8 @@ import numpy as np
 from tabmkit.fitting.config import describable
 from tabmkit.fitting.dataset import Dataset, Sample
 from tabmkit.fitting.probing import find_direction, right_guess
-from tabmkit.metrics import METRICS, Metric, get_metric, metric_named
-from tabmkit.objectives import default_objective, get_objective
+from tabmkit.objectives.metrics import METRICS, Metric, get_metric, metric_named
+from tabmkit.objectives.objective import default_objective, get_objective
 from tabmkit.optional_torch import require_torch
 from tabmkit.runtime import Predictor
 from tabmkit.tables import Target

@@ -7,7 +7,7 @@ import numpy as np
 
 from tabmkit.fitting.dataset import Sample
 from tabmkit.fitting.encoding import Preprocessing
-from tabmkit.metrics import Metric
+from tabmkit.objectives.metrics import Metric
 from tabmkit.training.history import Epoch
 from tabmkit.training.process_group import ProcessGroup
 

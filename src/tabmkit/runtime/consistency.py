@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tabmkit.encoding.bags import Bag
-from tabmkit.encoding.encoder import ABSENT, Encoder
-from tabmkit.encoding.ramps import Ramps
-from tabmkit.head import Head
+from tabmkit.features.bags import Bag
+from tabmkit.features.encoder import ABSENT, Encoder
+from tabmkit.features.ramps import Ramps
+from tabmkit.objectives.head import Head
 from tabmkit.runtime.conformal import Calibration
 from tabmkit.runtime.decisions import checked_threshold
 from tabmkit.runtime.model import Model

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tabmkit.objectives import Objective
+from tabmkit.objectives.objective import Objective
 from tabmkit.runtime.network import Pipeline
 from tabmkit.runtime.parallel import run_all
 from tabmkit.tables.typed import TypedTable

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabmkit.encoding.encoder import Inputs
+from tabmkit.features.encoder import Inputs
 from tabmkit.runtime.embed import make_embedder
 from tabmkit.runtime.network import Layer, Network
 

@@ -1,4 +1,4 @@
-"""Which tensor and which JSON key holds what, in format version 1."""
+"""Which tensor and which JSON key holds what."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tabmkit.encoding.bags import Bag
-from tabmkit.encoding.encoder import Curve, Encoder, Flag, Levels, Lookup
-from tabmkit.encoding.ramps import Lines, Ramps
-from tabmkit.objectives import default_objective
+from tabmkit.features.bags import Bag
+from tabmkit.features.encoder import Curve, Encoder, Flag, Levels, Lookup
+from tabmkit.features.ramps import Lines, Ramps
+from tabmkit.objectives.objective import default_objective
 from tabmkit.runtime.conformal import Calibration
 from tabmkit.runtime.model import Model
 from tabmkit.runtime.network import Embedding, Layer, Network, Pipeline

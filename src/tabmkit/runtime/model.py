@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from tabmkit.objectives import LINKS, Objective, default_objective
+from tabmkit.objectives.objective import LINKS, Objective, default_objective
 from tabmkit.runtime.conformal import Calibration
 from tabmkit.runtime.network import Pipeline
 from tabmkit.tables import Schema, Target, TypedTable

@@ -17,7 +17,7 @@ from tabmkit.runtime.migration import migrate
 from tabmkit.runtime.model import Model
 
 FORMAT = "tabmkit"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def write_model(model: Model, path: str | PathLike[str]) -> None:

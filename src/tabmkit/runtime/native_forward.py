@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tabmkit.encoding.encoder import Encoder, Inputs
-from tabmkit.native.core import choose_isa, core
-from tabmkit.native.network import NativeLayout, NativeNetwork
+from tabmkit.backends.native.core import choose_isa, core
+from tabmkit.backends.native.network import NativeLayout, NativeNetwork
+from tabmkit.features.encoder import Encoder, Inputs
 from tabmkit.runtime.embed import make_embedder
 from tabmkit.runtime.network import Pipeline
 from tabmkit.tables.typed import TypedTable

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tabmkit.encoding.encoder import Encoder
+from tabmkit.features.encoder import Encoder
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tabmkit.metrics import choose_classes, choose_labels
-from tabmkit.native import core as native
+from tabmkit.backends.native import core as native
+from tabmkit.objectives.metrics import choose_classes, choose_labels
 from tabmkit.runtime import background, conformal
 from tabmkit.runtime.blocks import map_blocks
 from tabmkit.runtime.conformal import Calibration

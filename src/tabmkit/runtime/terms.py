@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tabmkit.head import Head
-from tabmkit.objectives import LOG, Objective
+from tabmkit.objectives.head import Head
+from tabmkit.objectives.objective import LOG, Objective
 from tabmkit.runtime.ensemble import Ensemble, Forward
 from tabmkit.runtime.network import Pipeline
 from tabmkit.tables.offsets import Offsets

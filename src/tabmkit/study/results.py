@@ -5,7 +5,7 @@ import pandas as pd
 
 from tabmkit.io.names import listing, shown
 from tabmkit.io.spelling import fold, level_of
-from tabmkit.metrics import METRICS
+from tabmkit.objectives.metrics import METRICS
 from tabmkit.study.columns import Columns, as_key
 
 # What tells one run from another.

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tabmkit.head import Head
-from tabmkit.objectives import LARGEST_LOG, get_objective
+from tabmkit.objectives.head import Head
+from tabmkit.objectives.objective import LARGEST_LOG, get_objective
 from tabmkit.training.default_device import default_device
 
 # (outputs (n, d_out), target) -> (n) losses. The target is class indices (n), or (n, targets).

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tabmkit import nn
-from tabmkit.objectives import get_objective
+from tabmkit.objectives.objective import get_objective
 from tabmkit.training.data import Rows
 from tabmkit.training.losses import get_loss
 from tabmkit.training.settings import TrainingSettings

@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 from tabmkit.baselines.model import FitRequest, Fitted, Model
 from tabmkit.estimators.constraints import SETTINGS
 from tabmkit.fitting.dataset import Sample
-from tabmkit.objectives import standard_scaling
+from tabmkit.objectives.objective import standard_scaling
 from tabmkit.tables import Schema, TypedTable
 
 # Trees work in float32, and refuse what overflows it.

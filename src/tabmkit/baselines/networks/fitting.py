@@ -17,15 +17,15 @@ from tabmkit.baselines import stopping
 from tabmkit.baselines.model import FitRequest, Fitted, Model, Settings
 from tabmkit.baselines.networks.inputs import Features
 from tabmkit.baselines.tabm import NETWORK_PROTOCOLS
-from tabmkit.encoding.encoder import Encoder
 from tabmkit.estimators.constraints import SETTINGS
+from tabmkit.features.encoder import Encoder
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.encoding import fit_preprocessing
 from tabmkit.fitting.pytorch.modules import build_embedding
 from tabmkit.fitting.validator import stopping_error
 from tabmkit.fitting.weights import fit_edges
-from tabmkit.metrics import METRICS
-from tabmkit.objectives import Objective, Scaling, default_objective
+from tabmkit.objectives.metrics import METRICS
+from tabmkit.objectives.objective import Objective, Scaling, default_objective
 from tabmkit.tables import TypedTable
 from tabmkit.training.data import Rows
 from tabmkit.training.devices import choose_device, running_on, seeded

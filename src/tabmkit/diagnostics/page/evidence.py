@@ -12,7 +12,7 @@ from tabmkit.diagnostics.explanation import (
 from tabmkit.diagnostics.page import figures
 from tabmkit.diagnostics.page.reasons import describe_reasons
 from tabmkit.fitting.scoring import model_metric
-from tabmkit.metrics import Metric, choose_classes, deviances_of, metrics_for
+from tabmkit.objectives.metrics import Metric, choose_classes, deviances_of, metrics_for
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.network import Pipeline
 from tabmkit.tables import TypedTable

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from tabmkit.metrics import SMALLEST_MEAN, SMALLEST_PROBABILITY
-from tabmkit.objectives import LOG, Objective, Scaling
+from tabmkit.objectives.metrics import SMALLEST_MEAN, SMALLEST_PROBABILITY
+from tabmkit.objectives.objective import LOG, Objective, Scaling
 from tabmkit.training.losses import LossFunction, get_loss
 
 

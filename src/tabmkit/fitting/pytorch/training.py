@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 import numpy as np
 import torch
 
-from tabmkit.encoding.encoder import Inputs
+from tabmkit.features.encoder import Inputs
 from tabmkit.fitting.backend import Backend
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.encoding import Preprocessing
@@ -14,8 +14,8 @@ from tabmkit.fitting.labels import Labeller
 from tabmkit.fitting.pytorch.modules import build_module
 from tabmkit.fitting.resources import Resources
 from tabmkit.fitting.weights import initial_weights
-from tabmkit.head import Head
 from tabmkit.nn import TabM
+from tabmkit.objectives.head import Head
 from tabmkit.runtime.native_forward import NATIVE_EMBEDDINGS
 from tabmkit.training.data import Rows
 from tabmkit.training.devices import choose_device, choose_dtype, choose_step, running_on, seeded

@@ -5,11 +5,11 @@ from itertools import groupby
 
 import numpy as np
 
-from tabmkit.encoding.encoder import ABSENT, Curve, Encoder, Levels, Lookup
-from tabmkit.encoding.fit import FEW_LEVELS
-from tabmkit.encoding.settings import EncoderSettings
-from tabmkit.encoding.spikes import Values, value_statistics
-from tabmkit.encoding.statistics import Signal, Statistics
+from tabmkit.features.encoder import ABSENT, Curve, Encoder, Levels, Lookup
+from tabmkit.features.fit import FEW_LEVELS
+from tabmkit.features.settings import EncoderSettings
+from tabmkit.features.spikes import Values, value_statistics
+from tabmkit.features.statistics import Signal, Statistics
 from tabmkit.tables.typed import HUGE, TypedTable
 
 # A curve is lengthened if this share of the rows lies beyond it, as later dates do.

@@ -20,8 +20,8 @@ from tabmkit.fitting.scoring import choose_metric, model_metric
 from tabmkit.fitting.updating.lineage import Lineage, hashes_under, hold_out, joined_sketches
 from tabmkit.fitting.updating.network import Start, Updated, update_network
 from tabmkit.fitting.workers import Task, open_workers
-from tabmkit.metrics import get_metric
-from tabmkit.objectives import LOG, Objective, get_objective, log_scaling
+from tabmkit.objectives.metrics import get_metric
+from tabmkit.objectives.objective import LOG, Objective, get_objective, log_scaling
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.background import choose_background
 from tabmkit.tables.drift import fit_fences

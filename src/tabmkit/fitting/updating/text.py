@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tabmkit.encoding.bags import Bag
-from tabmkit.encoding.statistics import Signal
-from tabmkit.encoding.text import BagLearner
+from tabmkit.features.bags import Bag
+from tabmkit.features.statistics import Signal
+from tabmkit.features.text import BagLearner
 from tabmkit.tables.typed import TypedTable
 
 # Keeps the combination small where the new inputs repeat one another, or the rows are few.

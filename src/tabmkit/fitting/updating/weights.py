@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tabmkit.encoding.encoder import Encoder
+from tabmkit.features.encoder import Encoder
 from tabmkit.fitting.config import Config
 from tabmkit.runtime.network import Network, Pipeline
 from tabmkit.training.steps.base import Arrays

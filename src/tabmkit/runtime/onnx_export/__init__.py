@@ -13,7 +13,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 from tabmkit.atomic import atomic_path
-from tabmkit.objectives import LARGEST_LOG, LOG
+from tabmkit.objectives.objective import LARGEST_LOG, LOG
 from tabmkit.runtime.model import Model
 from tabmkit.runtime.onnx_export.encoder import add_inputs
 from tabmkit.runtime.onnx_export.graph import Graph, Value

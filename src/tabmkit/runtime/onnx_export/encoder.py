@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabmkit.encoding.bags import Bag
-from tabmkit.encoding.encoder import Curve, Encoder, Flag, Lookup
+from tabmkit.features.bags import Bag
+from tabmkit.features.encoder import Curve, Encoder, Flag, Lookup
 from tabmkit.runtime.onnx_export.graph import Graph, Value
 from tabmkit.tables import Schema
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tabmkit.encoding.ramps import Lines, Ramps
-from tabmkit.objectives import LOG
+from tabmkit.features.ramps import Lines, Ramps
+from tabmkit.objectives.objective import LOG
 from tabmkit.runtime.model import Model
 from tabmkit.runtime.network import Pipeline
 from tabmkit.runtime.onnx_export.encoder import Typed

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tabmkit.executors import Result
-from tabmkit.metrics import metric_named
+from tabmkit.objectives.metrics import metric_named
 from tabmkit.study.datasets.dataset import Split
 from tabmkit.study.run.measuring import score
 from tabmkit.study.run.models import Model

@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 from tabmkit.io.names import listing, nearest, shown
-from tabmkit.metrics import DEVIANCES, METRICS, metric_named
+from tabmkit.objectives.metrics import DEVIANCES, METRICS, metric_named
 from tabmkit.study.datasets.sources import BUNDLED, TASKS
 from tabmkit.study.run.protocols import PROTOCOLS
 

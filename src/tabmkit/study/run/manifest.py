@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tabmkit.metrics import METRICS
+from tabmkit.objectives.metrics import METRICS
 from tabmkit.study.datasets.dataset import Dataset
 from tabmkit.study.datasets.sources import Source
 from tabmkit.study.run import keys

@@ -19,7 +19,7 @@ import psutil
 from sklearn.utils import check_array
 
 from tabmkit.estimators.base import TabMEstimator
-from tabmkit.metrics import metric_named
+from tabmkit.objectives.metrics import metric_named
 from tabmkit.study.datasets.dataset import Rows
 
 

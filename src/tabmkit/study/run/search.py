@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tabmkit.baselines.registry import find
-from tabmkit.metrics import metric_named
+from tabmkit.objectives.metrics import metric_named
 from tabmkit.study.run.models import Model
 from tabmkit.study.run.store import Record
 from tabmkit.tuning.sampler import ask, new_study, optuna

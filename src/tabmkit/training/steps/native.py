@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tabmkit.native.core import core
-from tabmkit.native.network import NativeLayout, NativeNetwork
-from tabmkit.objectives import Objective
+from tabmkit.backends.native.core import core
+from tabmkit.backends.native.network import NativeLayout, NativeNetwork
+from tabmkit.objectives.objective import Objective
 from tabmkit.training.disk_rows import EncodedRows
 from tabmkit.training.settings import MUON_ROUNDS, TrainingSettings, count_lookup_features
 from tabmkit.training.steps.base import Arrays, Step

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabmkit.encoding.encoder import Curve, Lookup
-from tabmkit.encoding.statistics import Signal, Statistics
+from tabmkit.features.encoder import Curve, Lookup
+from tabmkit.features.statistics import Signal, Statistics
 from tabmkit.tables.typed import TypedTable
 
 LEAST_VALUES, MOST_VALUES = 24, 10_000

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabmkit.encoding.bags import Bag
-from tabmkit.encoding.ramps import Ramps
+from tabmkit.features.bags import Bag
+from tabmkit.features.ramps import Ramps
 from tabmkit.tables.typed import TypedTable
 
 # The network's code for "none of this feature's one-hot columns is set".

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from tabmkit.encoding.numbers import TRANSFORMS
-from tabmkit.encoding.ramps import Lines, Ramps
+from tabmkit.features.numbers import TRANSFORMS
+from tabmkit.features.ramps import Lines, Ramps
 from tabmkit.tables.typed import HUGE, TypedTable
 
 # Knots lie at these quantiles, closer together in the tails, where values are far apart.

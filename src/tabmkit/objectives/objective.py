@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from tabmkit.head import Head
-from tabmkit.metrics import deviance_name, deviance_power
+from tabmkit.objectives.head import Head
+from tabmkit.objectives.metrics import deviance_name, deviance_power
 
 Scaling = tuple[np.ndarray, np.ndarray]  # each output's offset and scale
 

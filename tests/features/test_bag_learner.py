@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 from sklearn.linear_model import Ridge
 
-from tabmkit.encoding import text
-from tabmkit.encoding.statistics import Signal
+from tabmkit.features import text
+from tabmkit.features.statistics import Signal
 from tabmkit.tables import infer_schema
 
 N = 200

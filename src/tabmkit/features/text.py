@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tabmkit.encoding.bags import Bag, normalised, token_matrix
-from tabmkit.encoding.encoder import BLOCK_ROWS
-from tabmkit.encoding.statistics import Signal
+from tabmkit.features.bags import Bag, normalised, token_matrix
+from tabmkit.features.encoder import BLOCK_ROWS
+from tabmkit.features.statistics import Signal
 from tabmkit.tables.tokens import TOKEN_TYPE
 from tabmkit.tables.typed import TypedTable
 

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.preprocessing import QuantileTransformer
 
-from tabmkit.encoding.fit import EncoderSettings, fit_encoder
-from tabmkit.encoding.statistics import Signal, Statistics
+from tabmkit.features.fit import EncoderSettings, fit_encoder
+from tabmkit.features.statistics import Signal, Statistics
 from tabmkit.tables.typed import HUGE, UNSEEN, TypedTable
 
 TRANSFORMS = ["quantile", "robust", "standard"]

@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 import numpy as np
 
-from tabmkit.encoding.encoder import ABSENT, Encoder, Inputs, Levels
-from tabmkit.encoding.numbers import fit_number
-from tabmkit.encoding.settings import EncoderSettings
-from tabmkit.encoding.spikes import fit_spikes
-from tabmkit.encoding.statistics import Signal, Statistics
+from tabmkit.features.encoder import ABSENT, Encoder, Inputs, Levels
+from tabmkit.features.numbers import fit_number
+from tabmkit.features.settings import EncoderSettings
+from tabmkit.features.spikes import fit_spikes
+from tabmkit.features.statistics import Signal, Statistics
 from tabmkit.tables.typed import TypedTable
 
 # With no more levels than this, even the rarest one costs too little to leave out.

@@ -9,7 +9,7 @@ INSTRUCTION_SETS = ("baseline", "avx2", "avx512", "avx512-bf16")
 
 core: Any
 try:
-    core, why_missing = import_module("tabmkit.native._core"), ""
+    core, why_missing = import_module("tabmkit.backends.native._core"), ""
 except ModuleNotFoundError:
     core, why_missing = None, "it was installed without a C++17 compiler (GCC or Clang)"
 except ImportError as error:

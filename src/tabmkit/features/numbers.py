@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from tabmkit.encoding.encoder import ABSENT, Curve, Flag
-from tabmkit.encoding.settings import EncoderSettings
+from tabmkit.features.encoder import ABSENT, Curve, Flag
+from tabmkit.features.settings import EncoderSettings
 from tabmkit.tables.typed import HUGE
 
 # Where the normal quantiles are cut off, as in scikit-learn's QuantileTransformer.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tabmkit.native.core import core
+from tabmkit.backends.native.core import core
 
 Weights = dict[str, np.ndarray]
 

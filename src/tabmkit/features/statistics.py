@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabmkit.encoding.encoder import Lookup, lookup_keys
-from tabmkit.encoding.settings import EncoderSettings
+from tabmkit.features.encoder import Lookup, lookup_keys
+from tabmkit.features.settings import EncoderSettings
 
 N_FOLDS = 10
 N_PERIODS = 16

@@ -1,0 +1,1 @@
+"""What trains and runs networks: the compiled core, or PyTorch."""

@@ -1,0 +1,1 @@
+"""What a model is asked to predict: losses, links, heads and metrics, as records."""
