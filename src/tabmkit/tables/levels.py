@@ -5,6 +5,7 @@ that has none, and only if it leads to one level.
 """
 
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -34,6 +35,9 @@ from tabmkit.tables.typed import UNSEEN
 # In ONNX, runs of spaces are closed up between this many words.
 _MAX_WORDS = 8
 _MAX_CASE_VARIANTS = 81
+_ODD_SPACES = dict.fromkeys("\t\n\r\xa0\u2009\u202f\u3000", " ") | {"\ufeff": "", "\u200b": ""}
+_PLAIN_SPACES = str.maketrans(_ODD_SPACES)
+_INTERVAL = re.compile(r"([(\[])([^\s,]+), ?([^\s,]+)([)\]])")
 # How East Asian text writes ASCII characters and the space.
 _FULL_WIDTH = {code: code + 0xFEE0 for code in range(0x21, 0x7F)} | {0x20: 0x3000}
 
@@ -77,13 +81,15 @@ class LevelIndex:
         """`find` for a tensor of text, as far as ONNX's string operators reach."""
         spellings = [*self.levels, *sorted(GAP_WORDS), *YES_NO, *TRUTH, *self._date_spellings()]
         n_words = min(_MAX_WORDS, max(len(spelling.split()) for spelling in spellings))
-        spaced = _onnx_key(g, text, n_words)
+        plain = _onnx_plain_spaces(g, text)
+        spaced = _onnx_key(g, plain, n_words)
         # Any locale but "C" may be absent where the model runs, and would stop it from loading.
         lowered = g("StringNormalizer", spaced, case_change_action="LOWER", locale="C")
         variants = (variant for spelling in spellings for variant in _variants(spelling))
         codes = {_key(each, n_words).lower(): self._find_loosely(each) for each in variants}
-        *others, code = self._onnx_lookups(g, text, spaced, n_words, _look_up(g, lowered, codes))
-        for preferred in reversed(others):
+        exact = {level.encode(errors="replace"): code for level, code in self.code_of.items()}
+        *others, code = self._onnx_lookups(g, plain, spaced, n_words, _look_up(g, lowered, codes))
+        for preferred in reversed([_look_up(g, text, exact), *others]):
             code = g("Where", g("Equal", preferred, UNSEEN), code, preferred)
         return code
 
@@ -115,7 +121,8 @@ class LevelIndex:
 
     @cached_property
     def _by_folding(self) -> dict[str, int]:
-        return _unambiguous((fold(level), code) for level, code in self.code_of.items())
+        pairs = self.code_of.items()
+        return _unambiguous((fold(s), code) for level, code in pairs for s in _as_interval(level))
 
     @cached_property
     def _by_number(self) -> dict[float, int]:
@@ -150,12 +157,11 @@ class LevelIndex:
                 yield from (exact_level(moment), str(moment), moment.isoformat())
 
     def _onnx_lookups(self, g: Any, text: str, spaced: str, n_words: int, loose: str) -> list[str]:
-        """Codes from the strictest match to the loosest."""
-        exact = {level.encode(errors="replace"): code for level, code in self.code_of.items()}
-        found = [_look_up(g, text, exact)]
+        """Codes of cells that match no level exactly, from the strictest match to the loosest."""
+        found = []
         if UNSEEN in self._by_folding.values():
             forms = (unicodedata.normalize(f, each) for each in self.levels for f in ("NFC", "NFD"))
-            keys = {_key(form, n_words): self.find(_respaced(form)) for form in forms}
+            keys = {_key(_respaced(form), n_words): self.find(_respaced(form)) for form in forms}
             found.append(_look_up(g, spaced, keys))
         found.append(loose)
         whole = {int(n): code for n, code in self._by_number.items() if abs(n) < 1e15 and not n % 1}
@@ -178,7 +184,7 @@ def _unambiguous(pairs: Iterable[tuple[Any, int]]) -> dict[Any, int]:
 
 
 def _respaced(text: str) -> str:
-    return " ".join(exact_level(text).split())
+    return " ".join(exact_level(text).translate(_PLAIN_SPACES).split())
 
 
 def _number(value: Any, decimal: str | None) -> float:
@@ -207,6 +213,23 @@ def _key(text: str, n_words: int) -> bytes:
     return b" ".join(words + [b""] * (n_words + 2 - len(words)))
 
 
+def _onnx_plain_spaces(g: Any, text: str) -> str:
+    """ONNX cannot replace a character, so text is split at it and joined again, in pairs."""
+
+    def replaced() -> str:
+        shape = g("Concat", g("Shape", text), [_MAX_WORDS], axis=0)
+        blanks, result = g("Expand", np.array("", object), shape), text
+        for odd, plain in _ODD_SPACES.items():
+            parts, _ = g.several("StringSplit", 2, result, delimiter=odd, maxsplit=_MAX_WORDS - 1)
+            result = g("StringConcat", g("Concat", parts, blanks, axis=1), np.array(plain, object))
+            for pairs in (([0, 2, 4, 6], [1, 3, 5, 7]), ([0, 2], [1, 3]), (0, 1)):
+                result = g("StringConcat", *(g("Gather", result, at, axis=1) for at in pairs))
+        return result
+
+    is_odd = g("RegexFullMatch", text, pattern=f"(?s).*[{''.join(_ODD_SPACES)}].*")
+    return g.if_any(is_odd, replaced, text)
+
+
 def _onnx_key(g: Any, text: str, n_words: int) -> str:
     words, _ = g.several("StringSplit", 2, text, maxsplit=n_words)
     blanks = g("Expand", np.array("", object), g("Concat", g("Shape", text), [n_words + 1], axis=0))
@@ -217,9 +240,18 @@ def _onnx_key(g: Any, text: str, n_words: int) -> str:
     return key
 
 
+def _as_interval(level: str) -> list[str]:
+    """The level and, if it is a bin such as (0, 18], the other ways in which pandas writes it."""
+    if not (match := _INTERVAL.fullmatch(level)):
+        return [level]
+    ends = [end.removesuffix(".0") for end in match.group(2, 3)]
+    as_floats = [f"{end}.0" if end.lstrip("-").isdecimal() else end for end in ends]
+    return [level, *(f"{match[1]}{low}, {high}{match[4]}" for low, high in (ends, as_floats))]
+
+
 def _variants(level: str) -> Iterator[str]:
     """The ways of writing a level that ONNX's string operators cannot undo."""
-    yield level
+    yield from _as_interval(level)
     if level.lstrip("-").replace(".", "", 1).isdecimal():
         stem = level if "." in level else f"{level}."
         yield from (stem + "0" * zeros for zeros in (1, 2))

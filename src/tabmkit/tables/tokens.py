@@ -35,6 +35,8 @@ UNSPACED = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u20a0-\u2bff\u3005-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f"
     "\U0001f000-\U0003ffff]+"
 )
+# What Unicode composes with the letter before it: accents, voicing marks and Korean finals.
+_ACCENTS = "\u0300-\u036f\u3099\u309a\u11a8-\u11c2"
 _END_OF_CASED_LETTERS = 0x1F000
 _MISSING = "(?is)[ \t\r\n]*({})[ \t\r\n]*".format("|".join(map(re.escape, sorted(MISSING_WORDS))))
 _MISSING_IN_ASCII = re.compile(_MISSING, re.ASCII)
@@ -85,9 +87,19 @@ def onnx_tokens(g: Any, text: str, vocabulary: Sequence[str]) -> str:
         spellings[folded].append(chr(code))
     gap = "[{}]+".format("".join(rf"\x{{{low:x}}}-\x{{{high:x}}}" for low, high in _BREAKS))
 
+    @cache
+    def letter(c: str) -> str:
+        """Also as a letter and its accents, since ONNX cannot compose them."""
+        forms = {unicodedata.normalize("NFD", each) for each in (c, *spellings[c])}
+        either = f"[{c}{''.join(spellings[c])}]"
+        apart = sorted(form for form in forms if len(form) > 1)
+        return f"(?:{'|'.join([either, *apart])})" if apart else either
+
     def holds(token: str) -> str:
-        parts = (gap if c == " " else f"[{c}{''.join(spellings[c])}]" for c in token)
-        return g("RegexFullMatch", text, pattern=f"(?s).*{''.join(parts)}.*")
+        parts = (gap if c == " " else letter(c) for c in token)
+        # An accent after the last letter would make it another letter.
+        rest = ".*" if token[-1] == " " else f"[^{_ACCENTS}].*"
+        return g("RegexFullMatch", text, pattern=f"(?s).*{''.join(parts)}{rest}")
 
     # In groups, because ONNX Runtime is slow to plan its memory for thousands of live tensors.
     starts = range(0, len(vocabulary), _ONNX_GROUP)

@@ -1,6 +1,6 @@
 """A small builder for ONNX graphs, in which a value is its name."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Any
 
@@ -61,6 +61,18 @@ class Graph:
 
     def zeros(self, shape: Value, dtype: Any) -> Value:
         return self("ConstantOfShape", shape, value=numpy_helper.from_array(np.zeros(1, dtype)))
+
+    def if_any(self, flags: Value, build: Callable[[], Value], otherwise: Value) -> Value:
+        """The nodes that `build` adds run only for a batch in which some flag is true."""
+        nodes, branches = self.model.graph.node, {}
+        for name, add in (("then_branch", build), ("else_branch", lambda: otherwise)):
+            start = len(nodes)
+            result = helper.make_empty_tensor_value_info(self("Identity", add()))
+            branches[name] = helper.make_graph(nodes[start:], name, [], [result])
+            del nodes[start:]
+        return self(
+            "If", self.cast(self("ReduceMax", self.cast(flags, np.int32)), bool), **branches
+        )
 
     def stack(self, columns: list[Value]) -> Value:
         """(rows) each -> (rows, columns)."""
