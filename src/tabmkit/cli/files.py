@@ -61,7 +61,7 @@ def _labelled(
         raise ValueError("The table has a header but no rows. Give one with labelled rows.")
     names = table.column_names
     try:
-        y_names = [find_column(name, names) for name in targets or predictor.target.names]
+        y_names = [find_column(name, names) for name in targets or predictor.target.columns]
     except ValueError as error:
         if targets:
             raise

@@ -49,7 +49,7 @@ def updated(
     params |= parse_settings(settings or [], CONSTRAINTS)
     fixed = params.keys() & CONSTRAINTS.keys() - {*FREE_SETTINGS, "random_state", "time_limit"}
     refuse_with_from({f"--set {name}": True for name in sorted(fixed)})
-    names = predictor.target.names
+    names = predictor.target.columns
     is_named = not set(names) <= {"y", *(f"y{at}" for at in range(len(names)))}
     if is_named and set(map(fold, names)) != set(map(fold, roles.targets)):
         raise ValueError(f"{source} predicts {listing(names)}. Give that as --target, or fit anew.")

@@ -276,8 +276,16 @@ def as_series(column: Any) -> Any:
     """As `to_pandas`, which would leave the levels of a category bare."""
     if not hasattr(column.type, "index_type"):
         return column.to_pandas()
-    array = _whole(column)
-    return array.dictionary.take(array.indices).to_pandas().astype("category")
+    import pandas as pd
+
+    # By codes, because intervals of integers have no way to be missing.
+    parts = [
+        pd.Categorical.from_codes(
+            part.indices.fill_null(-1).to_numpy(), part.dictionary.to_pandas(), part.type.ordered
+        )
+        for part in (column.chunks or [_whole(column)] if hasattr(column, "chunks") else [column])
+    ]
+    return pd.concat(map(pd.Series, parts), ignore_index=True).astype("category")
 
 
 def with_pandas_types(table: Any) -> Any:
@@ -297,7 +305,7 @@ def _pandas_typed(column: Any, details: dict[str, str]) -> Any:
     array = _whole(column)
     if pa.types.is_dictionary(array.type):
         return pa.DictionaryArray.from_arrays(
-            array.indices, _pandas_typed(array.dictionary, details)
+            array.indices, _pandas_typed(array.dictionary, details), ordered=array.type.ordered
         )
     if isinstance(array.type, pa.BaseExtensionType):
         return array

@@ -90,6 +90,17 @@ def is_table(X: Any) -> bool:
     return len(getattr(X, "shape", ())) > 1
 
 
+def only_column(X: Any, default_name: str) -> tuple[str, Any]:
+    """A table of one named column gives that column. Anything else stays as it is."""
+    X = collected(X)
+    names = list(X) if isinstance(X, Mapping) else getattr(X, "column_names", None)
+    names = list(getattr(X, "columns", ())) if names is None else names
+    if len(names) == 1:
+        return str(names[0]), X[names[0]]
+    label = getattr(X, "name", None)
+    return str(label) if isinstance(label, str | int | tuple) and label != "" else default_name, X
+
+
 def as_column(argument: str, given: Any, n_rows: int | None = None) -> tuple[str, Cells, Spelling]:
     """The name, cells and spelling of an argument that holds one value for each row."""
     if is_table(given) and not hasattr(given, "tocsc"):
@@ -99,18 +110,19 @@ def as_column(argument: str, given: Any, n_rows: int | None = None) -> tuple[str
         name = frame.names[0] if frame.has_names else argument
         cells, spelling = frame.cells(0), frame.spelling(0)
     else:
-        label = getattr(given, "name", None)
-        name = str(label) if isinstance(label, str | int | tuple) and label != "" else argument
+        name = only_column(given, argument)[0]
         dumped = given.attrs.get(SPELLING_KEY) if is_pandas(given, "Series") else None
         cells, spelling = as_cells(name, given), load_spellings(dumped).get(name, Spelling())
     if n_rows is not None:
-        check_length(argument, cells, n_rows)
+        check_length(argument, count_cells(cells), n_rows)
     return name, cells, spelling
 
 
-def check_length(argument: str, cells: Cells, n_rows: int) -> None:
-    stored = cells.array if isinstance(cells, Text) else getattr(cells, "index", cells.values)
-    length = len(stored)
+def count_cells(cells: Cells) -> int:
+    return len(cells.array if isinstance(cells, Text) else getattr(cells, "index", cells.values))
+
+
+def check_length(argument: str, length: int, n_rows: int) -> None:
     if length != n_rows:
         raise ValueError(
             f"Inconsistent numbers of samples: the table has {n_rows} rows, but {argument} has "

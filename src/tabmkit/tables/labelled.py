@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
+ARFF_WEIGHTS = "{weight}"
+
 
 @dataclass(frozen=True)
 class Roles:
@@ -102,8 +104,11 @@ def read_labelled(
     """Reads every row once, so that a damaged file is found before anything is trained."""
     if stream and not can_be_read_again(files):
         raise ValueError("Streaming reads a table twice, which a pipe does not allow. Use a file.")
+    files.weights = "" if roles.weight else ARFF_WEIGHTS
     with closing(files.batches()) as batches:
         held = [next(batches)]
+        if ARFF_WEIGHTS in held[0].column_names:
+            roles = replace(roles, weight=[ARFF_WEIGHTS])
         roles = roles.found_in(held[0].column_names)
         room = memory_for_a_table() if stream is None and can_be_read_again(files) else np.inf
         if not stream and _all_fit(batches, held, room):
@@ -155,7 +160,9 @@ def _labelled(
     y, rows = roles.y(frame), unsampled.sampled_rows if unsampled else None
     with cells_located(files, rows):
         if roles.weight:
-            given["sample_weight"] = read_weights(frame[roles.weight])
+            weights = read_weights(frame[roles.weight])
+            if unsampled or roles.weight != [ARFF_WEIGHTS] or (weights != 1).any():
+                given["sample_weight"] = weights
         task = task or infer_task(y)
     if task == "classification" and len(roles.targets) == 1:
         y = _labels_as_written(y, labels, files)

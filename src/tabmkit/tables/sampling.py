@@ -50,11 +50,14 @@ class Sampler:
         (table,) = self.tables
         if not (with_every_class and self.first_rows):
             return table, self.rows
-        present = set(table[self.target].to_pylist())
+        present = set(self._labels(table))
         absent = np.flatnonzero([value not in present for value in self.first_rows])
         added = np.array(list(self.first_rows.values()))[absent]
         rows, order = np.unique(np.append(self.rows, added), return_index=True)
         return joined([table, joined(self.firsts).take(absent)]).take(order), rows
+
+    def _labels(self, table: "pa.Table") -> list[Any]:
+        return [str(v) if isinstance(v, list | dict) else v for v in table[self.target].to_pylist()]
 
     def _thin_out(self) -> None:
         kept = np.sort(np.argsort(self.keys)[: self.size])
@@ -67,7 +70,7 @@ class Sampler:
     def _note_classes(self, batch: "pa.Table") -> None:
         if self.first_rows is None:
             return
-        values = batch[self.target].to_pylist()
+        values = self._labels(batch)
         rows = dict(zip(reversed(values), range(len(values) - 1, -1, -1), strict=True))
         new = {value: row for value, row in rows.items() if value not in self.first_rows}
         if len(self.first_rows) + len(new) > MAX_CLASSES:

@@ -20,7 +20,15 @@ from tabmkit.io.cells import (
     from_values,
     is_pandas_type,
 )
-from tabmkit.io.frames import as_column, as_frame, check_length, collected, is_pandas, is_table
+from tabmkit.io.frames import (
+    as_column,
+    as_frame,
+    check_length,
+    collected,
+    count_cells,
+    is_table,
+    only_column,
+)
 from tabmkit.io.names import MAX_CLASSES, listing, locate, shown
 from tabmkit.io.number_text import TRUTH, YES_NO, decimal_evidence
 from tabmkit.io.spelling import (
@@ -30,7 +38,7 @@ from tabmkit.io.spelling import (
     is_null,
     level_of,
 )
-from tabmkit.tables.indicators import read_indicator
+from tabmkit.tables.indicators import Tags, find_tags, read_indicator
 from tabmkit.tables.kinds.base import refuse_target_rows, rows_renumbered
 from tabmkit.tables.kinds.category import holds_versions, looks_like_codes
 from tabmkit.tables.kinds.number import NumberColumn, are_whole, clock_of, number_reader
@@ -58,10 +66,16 @@ class Target:
     clocks: tuple[str | None, ...] = ()  # each target's `NumberColumn.clock`
     are_whole: tuple[bool, ...] = ()  # and its `is_whole`
     domain: str = "real"  # or "non-negative" or "positive", if the loss demands it
+    tags_column: str | None = None  # the name of y, if it listed each row's tags
 
     @property
     def is_multilabel(self) -> bool:
         return self.task == "multilabel"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names under which a labelled table holds the target."""
+        return (self.tags_column,) if self.tags_column else self.names
 
     @property
     def n_choices(self) -> int:
@@ -73,6 +87,9 @@ class Target:
 
         Unless `strict`, a new class is `UNSEEN`, and a number may lie outside the loss's domain.
         """
+        if self.is_multilabel and (tags := find_tags(y, is_expected=True)):
+            with rows_renumbered(rows):
+                return _tags_of(tags, rows).indicators(self.names)
         columns, is_vector = _columns_of(y, are_labels=self.classes is not None)
         names = [column.name for column in columns]
         # One name in common shows that both sides have names, so the others must be there too.
@@ -91,6 +108,7 @@ class Target:
             "clocks": list(self.clocks),
             "are_whole": list(self.are_whole),
             "domain": self.domain,
+            "tags_column": self.tags_column,
         }
         return stored | ({} if self.classes is None else stored_classes(self.classes)), {}
 
@@ -100,8 +118,13 @@ class Target:
     ) -> "Target":
         classes = loaded_classes(stored) if "classes" in stored else None
         names, domain = tuple(stored["names"]), stored.get("domain", "real")
-        spellings = {key: tuple(stored.get(key, ())) for key in ("decimals", "clocks", "are_whole")}
-        return cls(stored["task"], names, classes, stored["is_vector"], domain=domain, **spellings)
+        spellings: dict[str, Any] = {
+            key: tuple(stored.get(key, ())) for key in ("decimals", "clocks", "are_whole")
+        }
+        target = cls(
+            stored["task"], names, classes, stored["is_vector"], domain=domain, **spellings
+        )
+        return replace(target, tags_column=stored.get("tags_column"))
 
     def _encode(self, columns: list[_TargetColumn], strict: bool = True) -> np.ndarray:
         if len(columns) != len(self.names):
@@ -144,15 +167,20 @@ def has_label(y: Any) -> np.ndarray:
 
 
 def check_target_length(argument: str, y: Any, n_rows: int) -> None:
-    check_length(argument, _columns_of(y)[0][0].cells, n_rows)
+    tags = find_tags(y)
+    check_length(
+        argument, len(tags.rows) if tags else count_cells(_columns_of(y)[0][0].cells), n_rows
+    )
 
 
 def classifier_task(y: Any) -> str:
-    return "multilabel" if len(_columns_of(y)[0]) > 1 else "classification"
+    return "multilabel" if find_tags(y) or len(_columns_of(y)[0]) > 1 else "classification"
 
 
 def infer_task(y: Any) -> str:
     """Regression for numbers, unless they are a few whole ones; classification for the rest."""
+    if find_tags(y):
+        return "classification"
     columns, _ = _columns_of(y)
     if len(columns) > 1:
         return "regression"
@@ -181,6 +209,9 @@ def infer_target(
     """Learn the target from `rows` alone, and return those rows encoded."""
     if task not in ("classification", "multilabel", "regression"):
         raise ValueError(f"The task must be 'classification' or 'regression', not {task!r}.")
+    if task == "multilabel" and (tags := find_tags(y)):
+        target = Target(task, _tags_of(tags, rows).labels(), None, False, tags_column=tags.name)
+        return target, target.read(y, rows)
     columns, is_vector = _columns_of(y, are_labels=task == "classification")
     columns = _rows_of(columns, rows)
     target = Target(task, tuple(column.name for column in columns), None, is_vector, domain=domain)
@@ -200,6 +231,10 @@ def infer_target(
         target = replace(target, decimals=tuple(map(_decimal_mark, columns)), clocks=clocks)
         values = target._encode(columns)
     return replace(target, are_whole=tuple(map(are_whole, values.T))), values
+
+
+def _tags_of(tags: Tags, rows: np.ndarray | None) -> Tags:
+    return tags if rows is None else tags._replace(rows=[tags.rows[row] for row in rows])
 
 
 def _rows_of(columns: list[_TargetColumn], rows: np.ndarray | None) -> list[_TargetColumn]:
@@ -249,14 +284,7 @@ def label_cells(name: str, y: Any, cells: Cells) -> Cells:
     """Cells hold dates in UTC and durations as seconds, which would lose such labels' types."""
     if not isinstance(cells, Moments) and not (isinstance(cells, Numbers) and cells.is_duration):
         return cells
-    if isinstance(y, Mapping):
-        (y,) = y.values()
-    elif is_pandas(y, "DataFrame"):
-        y = y.iloc[:, 0]
-    elif hasattr(y, "to_series") and hasattr(y, "columns"):  # a Polars frame
-        y = y.to_series()
-    elif hasattr(y, "num_columns"):
-        y = y.column(0)
+    y = only_column(y, name)[1]
     if is_pandas_type(getattr(y, "type", None)):
         y = as_series(y)
     if isinstance(getattr(y, "dtype", None), np.dtype):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tabmkit.io import read_batches
+from tabmkit.io.files.folders import find_partitions
 from tabmkit.io.files.reading import Paths, TableFiles
 from tabmkit.io.files.several import joined
 from tabmkit.io.names import find_column
@@ -17,13 +17,18 @@ def read_validation(
     source: Paths, like: TableFiles, targets: list[str], weight: list[str]
 ) -> dict[str, Any]:
     """Keywords of `fit`. Cells stay text, to be read as those of the training rows were."""
-    options = {"encoding": like.encoding, "decimal": like.decimal, "day_first": like.day_first}
     with validation_named():
-        table = joined(list(read_batches(source, **options)))  # type: ignore[arg-type]
+        files = TableFiles(source, like.encoding, like.decimal, like.day_first)
+        files.partitions, files.weights = find_partitions(files.sources), like.weights
+        table = joined(list(files.annotated_batches()))
         if not table.num_rows:
             raise ValueError("The table has a header but no rows. Give one with labelled rows.")
         names = table.column_names
         given = {"X_val": table, "y_val": table.select([find_column(n, names) for n in targets])}
+        if like.weights in names:
+            weights = read_weights(table.select([like.weights]))
+            given["X_val"] = table.drop_columns(like.weights)
+            return given | ({"sample_weight_val": weights} if (weights != 1).any() else {})
         if weight and fold(weight[0]) in map(fold, names):
             weights = read_weights(table.select([find_column(weight[0], names)]))
             return given | {"sample_weight_val": weights}

@@ -5,6 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tabmkit.io import read_table
+from tabmkit.io.files.reading import TableFiles
+from tabmkit.tables.labelled import Roles, read_labelled
 
 HEADER = """@relation r % a comment
 @attribute x numeric% another
@@ -68,3 +70,14 @@ def test_a_weight_is_no_value_and_is_named(saved, line):
 def test_a_row_that_does_not_fit_is_refused(saved, line):
     with pytest.raises(ValueError, match="line 6"):
         read_table(saved(HEADER + line, "t.arff"))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("stream", [False, True])
+def test_training_takes_the_weights(saved, stream):
+    path = saved(HEADER + "1,Lima,a,{5}\n2,Lima,b\n{0 3, 2 a}, {.5}", "t.arff")
+    roles = Roles.of("x", None, None, None)
+    rows = read_labelled(TableFiles(path, None, None, None), roles, "regression", stream)
+    given = rows.with_validation(path, roles).given
+    assert rows.X.columns.tolist() == ["city", "in %"]
+    assert given["sample_weight"].tolist() == given["sample_weight_val"].tolist() == [5, 1, 0.5]

@@ -9,10 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
+from pyarrow import feather
 
 from tabmkit.io import read_batches, read_table, write_batches
+from tabmkit.io.files.reading import TableFiles
 from tabmkit.io.frames import as_cells
 from tabmkit.tables import infer_schema
+from tabmkit.tables.labelled import Roles, read_labelled
 
 PANDAS_TYPES = pd.DataFrame(
     {
@@ -98,3 +101,36 @@ def test_an_arrow_stream(tmp_path, name):
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-20])
     with pytest.raises(ValueError, match="not a readable"):
         read_table(tmp_path / name)
+
+
+def test_a_named_range_is_a_column(tmp_path):
+    frame = pd.DataFrame({"a": range(600)}, index=pd.RangeIndex(1000, 2200, 2, name="id"))
+    feather.write_feather(pa.Table.from_pandas(frame), tmp_path / "t.feather", chunksize=250)
+    frame.to_parquet(tmp_path / "t.parquet")
+    for name in ("t.feather", "t.parquet"):
+        assert read_table(tmp_path / name).id.tolist() == frame.index.tolist()
+
+
+def test_integers_that_another_file_would_round_are_refused_by_name(tmp_path):
+    for at, keys in enumerate([[2**60 + 1], [0.5]]):
+        pd.DataFrame({"x": 1, "key": keys}).to_parquet(tmp_path / f"{at}.parquet")
+    with pytest.raises(ValueError, match="Column 'key' has different types"):
+        read_table(tmp_path)
+
+
+@pytest.mark.filterwarnings("error")
+def test_bins_with_gaps_in_feather_can_be_learnt_and_copied(tmp_path):
+    frame = pd.DataFrame({"band": pd.cut([float("nan"), 1, 5, 9] * 5, [0, 4, 10]), "x": range(20)})
+    frame["month"] = pd.Categorical(pd.period_range("2024-01", periods=4, freq="M").repeat(5))
+    feather.write_feather(frame, path := tmp_path / "t.feather", chunksize=8)
+    pd.testing.assert_frame_equal(read_table(path), frame)
+    assert_read_alike(frame, pa.concat_tables(read_batches(path)))
+    rows = read_labelled(
+        TableFiles(path, None, None, None), Roles(["band"], [], [], []), "classification", True
+    )
+    assert rows.y.tolist()[1:4] == frame.band.tolist()[1:4]
+    for name in ("out.csv", "out.parquet", "out.xlsx"):
+        write_batches(
+            ({"band": b["band"], "x": b["x"]} for b in read_batches(path)), tmp_path / name
+        )
+        assert read_table(tmp_path / name).band.fillna("").tolist()[:3] == ["", "(0, 4]", "(4, 10]"]

@@ -7,9 +7,10 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from tabmkit.io.files.arrays import text_array
+from tabmkit.io.files.arrays import number_array, text_array
 from tabmkit.io.files.sources import Source
 from tabmkit.io.names import check_unique, check_width, shown
 
@@ -37,7 +38,8 @@ class _Attribute(NamedTuple):
     date_format: str = ""
 
 
-def read_arff(source: Source) -> Generator[Any, None, None]:
+def read_arff(source: Source, weights: str = "") -> Generator[Any, None, None]:
+    """The rows' weights become a last column, if `weights` gives it a name."""
     with source.text() as file:
         stripped = enumerate(map(str.strip, file), 1)
         lines = ((number, line) for number, line in stripped if line and line[0] != "%")
@@ -47,11 +49,20 @@ def read_arff(source: Source) -> Generator[Any, None, None]:
         check_unique(names)
         size = max(1, _BATCH_CELLS // len(names))
         while True:
-            rows = [_row(line, attributes, source.label) for line in islice(lines, size)]
+            parted = [(at, *_row_and_weight(text)) for at, text in islice(lines, size)]
+            rows = [_row(at, text, attributes, source.label) for at, text, _ in parted]
             columns = [
                 _column(each, [row[at] for row in rows]) for at, each in enumerate(attributes)
             ]
-            yield pa.Table.from_arrays(columns, names=names)
+            table = pa.Table.from_arrays(columns, names=names)
+            values = np.array([weight for *_, weight in parted], np.float64)
+            if not weights and (values != 1).any():
+                warnings.warn(
+                    f"{source.label} gives its rows weights, which are not read here. To train "
+                    "with them, use fit_files or tabmkit fit, and name no weight column.",
+                    stacklevel=1,
+                )
+            yield table.append_column(weights, number_array(values)) if weights else table
             if len(rows) < size:
                 return
 
@@ -121,8 +132,7 @@ def _cell(value: str) -> str | None:
     return None if value == "?" else _unquoted(value)
 
 
-def _row(line: Line, attributes: list[_Attribute], label: str) -> list[str | None]:
-    number, text = line[0], _without_weight(_without_comment(line[1]), label)
+def _row(number: int, text: str, attributes: list[_Attribute], label: str) -> list[str | None]:
     is_sparse = text.startswith("{") and text.endswith("}")
     row = _sparse_row(text[1:-1], attributes) if is_sparse else _dense_row(text, len(attributes))
     if len(row) != len(attributes):
@@ -133,18 +143,12 @@ def _row(line: Line, attributes: list[_Attribute], label: str) -> list[str | Non
     return row
 
 
-def _without_weight(text: str, label: str) -> str:
-    values, _, last = text.rpartition("{")
+def _row_and_weight(line: str) -> tuple[str, float]:
+    values, _, last = (text := _without_comment(line)).rpartition("{")
     is_set_apart = values.endswith((",", " ", "\t", "}"))
     if not (is_set_apart and _WEIGHT.fullmatch(last)):
-        return text
-    if float(last[:-1]) != 1:
-        warnings.warn(
-            f"{label} gives its rows weights, which are not read: all rows count alike. To use "
-            "them, pass them to fit as sample_weight.",
-            stacklevel=1,
-        )
-    return values.rstrip().removesuffix(",").rstrip()
+        return text, 1.0
+    return values.rstrip().removesuffix(",").rstrip(), float(last[:-1])
 
 
 def _dense_row(text: str, width: int) -> list[str | None]:

@@ -86,16 +86,7 @@ def read_batches(
     files = TableFiles(source, encoding, decimal, day_first)
     # A model trained on a folder needs its columns for a single file of it too.
     files.partitions = find_partitions(files.sources)
-    spellings, n_rows = "", 0
-    with closing(files.batches()) as batches:
-        for batch in batches:
-            if batch.num_rows:
-                if n_rows == files.starts[-1]:
-                    spellings = dump_spellings(files.survey(batch))
-                yield annotated(batch, spellings, n_rows)
-                n_rows += batch.num_rows
-    if not n_rows:
-        yield batch
+    yield from files.annotated_batches()
 
 
 def annotated(batch: "pa.Table", spellings: str, rows_before: int) -> "pa.Table":
@@ -119,6 +110,7 @@ class TableFiles:
         self.partitions = [{}] if is_one_file else find_partitions(self.sources)
         self.from_folders: set[str] = set()  # the columns that the files themselves lack
         self.encoding, self.decimal, self.day_first = encoding, decimal, day_first
+        self.weights = ""  # if set, the name of a column for the weights of ARFF rows
         self.labels: list[str] = []
         self.starts: list[int] = []  # how many rows come before each file
 
@@ -127,7 +119,7 @@ class TableFiles:
         self.labels, self.starts, n_rows = [], [], 0
         columns = SameColumns()
         for source, partition in zip(self.sources, self.partitions, strict=True):
-            with _opened(source, self.encoding) as (file, self.delimiter, batches):
+            with _opened(source, self.encoding, self.weights) as (file, self.delimiter, batches):
                 self.is_untyped = file.format in _UNTYPED
                 self.labels.append(file.label)
                 self.starts.append(n_rows)
@@ -136,6 +128,19 @@ class TableFiles:
                     batch = self._with_partition(batch, partition)
                     is_alone = len(self.sources) == 1
                     yield batch if is_alone else columns.conform(batch, file, self.delimiter)
+
+    def annotated_batches(self) -> Generator["pa.Table", None, None]:
+        """As `read_batches` describes them."""
+        spellings, n_rows = "", 0
+        with closing(self.batches()) as batches:
+            for batch in batches:
+                if batch.num_rows:
+                    if n_rows == self.starts[-1]:
+                        spellings = dump_spellings(self.survey(batch))
+                    yield annotated(batch, spellings, n_rows)
+                    n_rows += batch.num_rows
+        if not n_rows:
+            yield batch
 
     def _with_partition(self, batch: "pa.Table", partition: dict[str, str | None]) -> "pa.Table":
         import pyarrow as pa
@@ -180,7 +185,9 @@ class TableFiles:
 
 
 @contextmanager
-def _opened(source: Any, encoding: str | None) -> Iterator[tuple[Source, str, Iterator[Any]]]:
+def _opened(
+    source: Any, encoding: str | None, weights: str
+) -> Iterator[tuple[Source, str, Iterator[Any]]]:
     """The file, its delimiter if it has one, and its batches."""
     with open_source(source, encoding) as file:
         try:
@@ -190,7 +197,7 @@ def _opened(source: Any, encoding: str | None) -> Iterator[tuple[Source, str, It
 
                 delimiter = find_delimiter(file)
             # Windows cannot remove a temporary copy while its reader has it open.
-            with closing(_batches(file, delimiter)) as batches:
+            with closing(_batches(file, delimiter, weights)) as batches:
                 yield file, delimiter, batches
         except UnicodeError:
             raise ValueError(
@@ -199,16 +206,18 @@ def _opened(source: Any, encoding: str | None) -> Iterator[tuple[Source, str, It
             ) from None
 
 
-def _batches(file: Source, delimiter: str) -> Generator[Any, None, None]:
+def _batches(file: Source, delimiter: str, weights: str) -> Generator[Any, None, None]:
     # Each format's reader is imported on use, so that none pays for another's library.
     if delimiter:
         from tabmkit.io.files.delimited import read_delimited
 
         return read_delimited(file, delimiter)
+    if file.format == "arff":
+        from tabmkit.io.files.arff import read_arff
+
+        return read_arff(file, weights)
     if file.format == "xlsx":
         from tabmkit.io.files.workbook import read_workbook as read
-    elif file.format == "arff":
-        from tabmkit.io.files.arff import read_arff as read
     elif file.format in ("json", "jsonl"):
         from tabmkit.io.files.json_lines import read_json as read
     else:

@@ -29,7 +29,17 @@ def joined(batches: list["pa.Table"]) -> "pa.Table":
                 batch = batch.set_column(at, batch.field(at).name, column)
         return batch
 
-    return pa.concat_tables(map(widened, batches), promote_options="permissive")
+    tables = list(map(widened, batches))
+    try:
+        return pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowInvalid as error:
+        if tables[0].num_columns > 1:  # Arrow does not say which column it is.
+            for at in range(tables[0].num_columns):
+                joined([table.select([at]) for table in tables])
+        raise ValueError(
+            f"Column {tables[0].column_names[0]!r} has different types in these files, and one "
+            f"cannot hold the other's values ({error}). Give it one type in all files."
+        ) from None
 
 
 class SameColumns:

@@ -98,7 +98,9 @@ def _header_and_rows(
 def _python_values(column: Any) -> list[Any]:
     if not isinstance(column, np.ndarray):
         if is_pandas_type(column.type):
-            return [None if cell != cell else str(cell) for cell in as_series(column)]
+            return [
+                None if cell != cell else str(cell) for cell in as_series(column).astype(object)
+            ]
         try:
             return [None if value != value else value for value in column.to_pylist()]
         except OverflowError:  # Python's dates end in the year 9999.
@@ -173,10 +175,12 @@ def _arrow(column: Any) -> Any:
     from tabmkit.io.files.arrays import number_array, text_array
 
     if not isinstance(column, np.ndarray):
+        if not pa.types.is_dictionary(column.type):
+            return column
         # Feather cannot change a column's dictionary from one batch to the next.
-        return (
-            column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
-        )
+        if is_pandas_type(column.type):
+            return text_array(_python_values(column))
+        return column.cast(column.type.value_type)
     if column.dtype.kind == "b":
         return number_array(column.view(np.uint8)).cast("bool")
     if column.dtype.kind in "OU":
