@@ -9,7 +9,7 @@ def booster(settings: Settings, *, keeps_best: bool = False) -> str:
         return (
             f"{_early(settings, 'round', settings['n_estimators'])}, and the best round was kept."
         )
-    kept = "the one with the best validation loss was kept" if keeps_best else "the last was kept"
+    kept = "the last was kept" + ", or the best if it was given validation rows" * keeps_best
     return f"As is the library's default, all {settings['n_estimators']:,} rounds ran, and {kept}."
 
 

@@ -54,7 +54,7 @@ def report(
     ] = None,
     model: Models = None,
     baseline: Annotated[
-        str | None, Option(metavar="NAME", help="Measure gains from this model instead of mlp.")
+        str | None, Option(metavar="NAME", help="Measure gains from this model.")
     ] = None,
     anchor: Annotated[
         str | None, Option(metavar="NAME", help="The model whose Elo rating is 1000.")
@@ -67,6 +67,9 @@ def report(
     seed: Seed = 0,
     encoding: Encoding = None,
     decimal: DecimalMark = None,
+    metric: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Compare by this metric. One for each task.")
+    ] = None,
 ) -> None:
     """Say which model is best, and how far that depends on the datasets."""
     from tabmkit.study import make_report
@@ -81,6 +84,7 @@ def report(
         missing=missing,
         ensemble_size=ensemble_size,
         search_time=search_time,
+        metrics=metric or (),
         random_state=seed,
         encoding=encoding,
         decimal=decimal,
@@ -92,13 +96,13 @@ def report(
         if path is not None:
             write(path)
     figures = made.to_dict()
-    ranks, ratings = figures["mean_rank"], figures["elo"]
+    formats = {"mean_rank": ".3f", "elo": ".0f", "median_gain": "+.2f"}
     rows = [
-        (name, _cell(ranks.get(name), ".3f"), _cell(ratings.get(name), ".0f"))
-        for name in ranks | ratings
+        [name, *(_cell(figures[key].get(name), formats[key]) for key in formats)]
+        for name in figures["mean_rank"] | figures["elo"]
     ]
     show([*made.conclusion, ""])
-    show(aligned([("model", "mean rank", "Elo"), *rows]))
+    show(aligned([("model", "mean rank", "Elo", f"% gain over {figures['baseline']}"), *rows]))
 
 
 def _cell(value: float | None, number_format: str) -> str:

@@ -1,9 +1,11 @@
 """Read a table of results, whoever made it, into one row for each run."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
-from tabmkit.io.names import listing, shown
+from tabmkit.io.names import listing, nearest, shown
 from tabmkit.io.spelling import fold, level_of
 from tabmkit.objectives.metrics import METRICS
 from tabmkit.study.columns import Columns, as_key
@@ -34,7 +36,7 @@ _SHARES = ("accuracy", "balanced_accuracy", "roc_auc", "average_precision", "f1"
 _SUCCESS = {"", "ok", "success", "succeeded", "done", "finished", "complete", "completed"}
 
 
-def read_runs(columns: Columns) -> tuple[pd.DataFrame, list[str]]:
+def read_runs(columns: Columns, metrics: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
     """The runs, with no score unless their status is "ok", and notes on how they were read."""
     for names in (_DATASET, _MODEL, ("score", "metric_error")):
         columns.require(*names, remedy=_LAYOUT)
@@ -60,6 +62,7 @@ def read_runs(columns: Columns) -> tuple[pd.DataFrame, list[str]]:
     )
     runs["status"] = _statuses(columns, runs.score)
     runs.loc[runs.status != "ok", "score"] = np.nan
+    notes = _use_metrics(runs, columns, metrics)
     scored = runs[runs.status == "ok"]
     if scored.empty:
         raise ValueError(
@@ -71,14 +74,45 @@ def read_runs(columns: Columns) -> tuple[pd.DataFrame, list[str]]:
     _check_metrics(scored)
     _check_ranges(scored)
     distinct = _without_copies(runs, columns)
-    notes = _overruled_directions(scored)
+    notes += _overruled_directions(scored)
     if len(distinct) < len(runs):
         notes.append(f"Rows that repeat another row were left out: {len(runs) - len(distinct):,}.")
     return distinct, notes
 
 
+def _metric_name(text: str) -> str:
+    return _SYNONYMS.get(as_key(text), as_key(text))
+
+
+def _use_metrics(runs: pd.DataFrame, columns: Columns, wanted: Sequence[str]) -> list[str]:
+    """Score each dataset by the first of these columns that all its finished runs have."""
+    if isinstance(wanted, str):
+        raise TypeError(f"Give metrics as a list of names, such as [{wanted!r}].")
+    is_ok, is_left = runs.status == "ok", pd.Series(True, runs.index)
+    # Configurations are still chosen by the metric that they were validated on.
+    usual = runs.direction.copy()
+    for name in map(_metric_name, wanted):
+        if name not in METRICS:
+            raise ValueError(f"Unknown metric {shown(name)}. {nearest(name, METRICS)}")
+        scores = columns.numbers(name, *(each for each in _SYNONYMS if _SYNONYMS[each] == name))
+        is_whole = (np.isfinite(scores) | ~is_ok).groupby(runs.dataset).transform("all")
+        if not (is_whole & is_ok).any():
+            raise ValueError(
+                f"No dataset in {columns.label} has {name} for all its runs. A table needs a "
+                "column of that name. Studies record every metric since release 0.3.0."
+            )
+        taken, direction = is_whole & is_left, METRICS[name].direction
+        runs.loc[taken, ["metric", "direction", "std"]] = name, direction, np.nan
+        runs.loc[taken & is_ok, "score"], is_left = scores, is_left & ~taken
+    runs.loc[runs.direction != usual, "val_score"] *= -1
+    note = "The metrics were chosen after the runs, which tuned and stopped as before."
+    if kept := listing(list(runs.dataset[is_left].unique())):
+        note += f" These datasets lack them, and keep their own: {kept}."
+    return [note] if wanted else []
+
+
 def _scores(columns: Columns) -> dict[str, pd.Series | str]:
-    metric = columns.text("metric", read=lambda text: _SYNONYMS.get(as_key(text), as_key(text)))
+    metric = columns.text("metric", read=_metric_name)
     if columns.find("score") is None:
         # TabArena names the metric, but stores its distance from a perfect score.
         is_turned = metric.map(_METRIC_DIRECTIONS) == "max"

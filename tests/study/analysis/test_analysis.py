@@ -74,11 +74,42 @@ def test_the_datasets_needed_give_the_sign_test_its_power():
     assert power(int(mostly) - 1) < 0.8 <= min(power(int(mostly) + more) for more in range(20))
 
 
-def test_bootstrap_intervals_have_the_width_of_the_standard_error():
-    table = random_ranks(2, 100, 3)
+def test_intervals_of_many_datasets_have_the_width_of_the_standard_error():
+    table = random_ranks(2, 300, 3)
     means = ranks.mean_ranks(table, np.random.default_rng(0))
-    np.testing.assert_allclose(means.high - means.low, 3.92 * table.sem(), rtol=0.06)
+    np.testing.assert_allclose(means.high - means.low, 3.92 * table.sem(), rtol=0.08)
     assert means["first"].sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("n_datasets", [2, 4, 10])
+@pytest.mark.parametrize("skills", [[0, 2.3], [0, 0, 0, 0], [0, 2.2, 2.4, 2.6, 3]])
+def test_intervals_of_mean_ranks_cover_the_truth(skills, n_datasets, monkeypatch):
+    monkeypatch.setattr(ranks, "N_RESAMPLES", 500)
+    rng = np.random.default_rng(0)
+    world = ranks.rank_models(pd.DataFrame(skills + rng.normal(size=(20_000, len(skills)))))
+    truth = world.mean()
+    studies = (ranks.mean_ranks(world[at : at + n_datasets], rng) for at in range(0, 1500, 10))
+    covered = [truth.between(means.low, means.high) for means in studies]
+    assert np.mean(covered, axis=0).min() >= 0.95
+
+
+@pytest.mark.parametrize("n", range(1, 40))
+def test_the_interval_of_a_median_is_the_narrowest_that_covers_95_percent(n):
+    _, low, high = ranks.median_interval(pd.Series([*range(n), np.nan]))
+    if n < 6:
+        assert np.isnan([low, high]).all()
+    else:
+        assert high == n - 1 - low
+        assert 2 * stats.binom.cdf(low, n, 0.5) <= 0.05 < 2 * stats.binom.cdf(low + 1, n, 0.5)
+
+
+def test_the_chance_of_the_same_winner_is_exact_enough_and_never_dips():
+    table = pd.DataFrame([[1, 2]] * 8 + [[2, 1]] * 4)
+    chances = stability.same_winner(table, np.random.default_rng(0))
+    wins = stats.binom(chances.index, 2 / 3)
+    exact = wins.sf(chances.index / 2) + wins.pmf(chances.index / 2) / 2
+    np.testing.assert_allclose(chances["resample"], exact, atol=0.005)
+    assert chances.diff().min(axis=None) > -0.005
 
 
 def test_orders_by_use_and_age_do_not_depend_on_how_ties_are_listed():

@@ -3,6 +3,7 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from sklearn.linear_model import LogisticRegression
 
 from tabmkit.study.analysis.elo import elo_ratings
@@ -47,10 +48,29 @@ def test_odds_of_ten_to_one_are_400_points_within_a_binomial_interval():
     assert found.high - found.low == pytest.approx(3.92 * standard_error, rel=0.15)
 
 
+def test_two_models_get_the_interval_of_clopper_and_pearson(monkeypatch):
+    monkeypatch.setattr("tabmkit.study.analysis.elo.N_RESAMPLES", 20_000)
+    found = rate(pd.DataFrame({"a": 1, "b": [0] * 6 + [2] * 2})).loc["b", ["low", "high"]]
+    chances = 1 / (1 + 10 ** ((1000 - found.astype(float)) / 400))
+    assert list(chances) == pytest.approx([*stats.binomtest(6, 8).proportion_ci()], abs=0.01)
+
+
+def test_intervals_cover_the_truth_or_are_withheld(monkeypatch):
+    monkeypatch.setattr("tabmkit.study.analysis.elo.N_RESAMPLES", 200)
+    rng = np.random.default_rng(0)
+    world = pd.DataFrame(rng.normal([1, 0, 0.5, 2], size=(600, 4)), columns=[*"abcd"])
+    truth = rate(world).rating[1:]
+    assert rate(world[:5]).low.isna().all()
+    studies = [elo_ratings(world[at : at + 6], "a", rng)[1:] for at in range(0, 600, 6)]
+    n_shown = sum(study.low.count() for study in studies)
+    n_covered = sum(truth.between(study.low, study.high).sum() for study in studies)
+    assert n_shown > 200 and n_covered >= 0.95 * n_shown
+
+
 def test_an_unbeaten_model_is_marked_and_a_stranger_is_not_rated():
-    gap = [np.nan] * 4
-    errors = {"a": [1] * 4 + gap, "b": [0] * 4 + gap, "c": gap + [1] * 4}
+    gap = [np.nan] * 6
+    errors = {"a": [1] * 6 + gap, "b": [0] * 6 + gap, "c": gap + [1] * 6}
     found = rate(pd.DataFrame(errors))
-    assert found.rating["b"] == pytest.approx(1000 + 400 * np.log10(4.5 / 0.5))
-    assert found.is_smoothed.tolist() == [False, True, False]
+    assert found.rating["b"] == pytest.approx(1000 + 400 * np.log10(6.5 / 0.5))
+    assert found.is_smoothed.tolist() == [False, True, False] and np.isnan(found.low["b"])
     assert found.loc["c", ["rating", "low", "high"]].isna().all()

@@ -1,3 +1,6 @@
+import html
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -143,6 +146,43 @@ def test_splits_are_called_what_they_are(kinds, group):
 def test_scores_come_with_their_deviations():
     seeds = pd.concat([RESULTS.assign(seed=n, score=RESULTS.score + n / 10) for n in range(3)])
     tables = make_report(seeds[(seeds.model != "c") | (seeds.dataset != "d0")]).tables
-    shown = tables["scores_with_deviations"].loc["d0"].to_dict()
+    shown = tables["scores_with_deviations"].loc["d0", "rmse", "lower"].to_dict()
     assert shown == {"a": "1.600 ± 0.100", "b": "2.600 ± 0.100", "c": "no score"}
     assert tables["deviations"].loc["d1"].tolist() == pytest.approx([0.1] * 3)
+
+
+def test_a_small_study_opens_with_its_scores_and_has_no_empty_plots():
+    shown = make_report(RESULTS.assign(fit_seconds=range(1, 13)))._repr_html_()
+    [page] = map(
+        html.unescape, re.fullmatch('<iframe [^<>]*srcdoc="([^"<]*)"></iframe>', shown).groups()
+    )
+    assert re.findall("<h3>(.*)</h3>", page)[:3] == ["Scores", "Mean ranks", "Effect sizes"]
+    assert '<td>d3</td><td>rmse</td><td>lower</td><td class="number">3.500</td>' in page
+    assert page.count('<td class="number best">1.500') == 4
+    assert re.findall(r'download="(\w+).svg"', page) == ["mean_ranks", "fit_seconds"]
+
+
+def test_gains_are_over_the_runner_up_and_errors_stay_errors():
+    results = made_up(7, 1).assign(metric="rmse", test_variance=9.0)
+    report = make_report(results.assign(score=results.score + 1))
+    found = report.to_dict()
+    assert (found["baseline"], found["median_gain"]) == ("b", {"a": 50, "b": 0})
+    assert found["median_gain_interval"]["a"] == [-100, 50]
+    assert "gain over b is +50.00% (95% interval -100.00% to +50.00%)" in report.conclusion[1]
+
+
+def test_another_metric_is_read_from_its_column():
+    results = RESULTS.assign(MAE=RESULTS.score, R2=RESULTS.score.where(RESULTS.dataset != "d3"))
+    report = make_report(results, metrics=["r2", "mae"])
+    assert list(report.tables["datasets"].Metric) == ["r2"] * 3 + ["mae"]
+    assert report.to_dict()["mean_rank"] == {"c": 1, "b": 2, "a": 3}
+    assert "keep their own: 'd3'" in make_report(results, metrics=["R²"]).notes[0]
+    for name, message in (("brier", "has brier for all its runs"), ("mea", "Unknown metric")):
+        with pytest.raises(ValueError, match=message):
+            make_report(results, metrics=[name])
+
+
+def test_another_metric_does_not_change_which_configuration_counts():
+    chosen = RESULTS.assign(config_id=0, val_score=1.0, r2=-RESULTS.score)
+    lucky = chosen[chosen.model == "c"].assign(config_id=1, val_score=2.0, r2=1.0)
+    assert mean_ranks(pd.concat([lucky, chosen]), metrics=["r2"]) == RANKS

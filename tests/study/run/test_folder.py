@@ -173,3 +173,24 @@ def test_a_folder_goes_on_as_it_began_though_the_protocol_changed(
     assert "stopped after 20 rounds" in make_report(folder).methods
     was_told = any("settings that it began with" in str(each.message) for each in recwarn)
     assert was_told == (protocol == "defaults")
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        "14f9a28830a576fdee7212d4d5789b229997b9621cb5fa60fe665358b457598b",
+        "988b63f233199a3b8d3cb720b5282095e8ba295e1d7cc589d86f29b646b34e42",
+    ],
+    ids=["pandas 2.2", "pandas 3.1"],
+)
+def test_a_folder_resumes_across_an_upgrade_of_pandas(stored, study, calls, tmp_path):
+    """These are the checksums that release 0.2.0 gave this table."""
+    rows = [f"2024-01-{1 + at:02},{['a', 'b', ''][at % 3]},{at / 2}\n" for at in range(25)]
+    (tmp_path / "table.csv").write_text("day,kind,y\n" + "".join(rows))
+    run_study(study(), tmp_path / "out")
+    path = tmp_path / "out" / "study.json"
+    manifest = json.loads(path.read_text())
+    manifest["datasets"]["table"]["checksum"] = stored
+    path.write_text(json.dumps(manifest))
+    assert list(run_study(study(seeds=2), tmp_path / "out").seed) == [0, 1]
+    assert len(calls) == 2

@@ -35,7 +35,7 @@ def test_the_methods_name_what_was_run(study, calls, tmp_path):
         "iris (a fixed random sample of 90 rows, 4 features)",
         "On iris, the test set was a random 25% of the rows, stratified by class",
         "On table, the test set was the latest 25% of the rows",
-        "tabmkit-fast had 2 folds per dataset and 1 seed per fold",
+        "tabmkit-fast had 2 splits per dataset and 1 seed per split",
         "random search, whose first trial has the default settings: 3 trials for linear.",
         "C log-uniform on [1e-12, 1.609]",
         "stopped after 20 rounds without a better validation loss, or after 9 rounds",

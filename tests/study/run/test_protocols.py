@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tabmkit.baselines.estimator import Baseline
 from tabmkit.study import make_report, run_study
 from tabmkit.study.run.store import Store
 
@@ -179,3 +180,38 @@ def test_lightgbm_and_pytorch_never_share_a_worker(study, calls, tmp_path):
     models = [{"name": "mlp", "settings": {"max_epochs": 1}}, "lightgbm"]
     run_study(study(models=models), tmp_path / "out")
     assert calls[0]["executor"] is not calls[1]["executor"]
+
+
+def test_every_metric_is_there_without_a_new_fit(study, calls, tmp_path):
+    keys = {"datasets": [*study()["datasets"], {"sklearn": "iris"}], "folds": 2, "seeds": 2}
+    keys |= {"ensemble_size": 2}
+    run_study(study(**keys), tmp_path / "out")
+    others = {"classification_metric": "brier", "regression_metric": "r2"}
+    run_study(study(**keys | others), tmp_path / "others")
+    for size in (1, 2):
+        asked = make_report(tmp_path / "out", metrics=["brier", "r2"], ensemble_size=size)
+        fitted = make_report(tmp_path / "others", ensemble_size=size)
+        assert asked.tables["scores_with_deviations"].equals(
+            fitted.tables["scores_with_deviations"]
+        )
+    assert "2 splits per dataset" in asked.methods and "fold" not in asked.methods
+
+
+@pytest.mark.parametrize("key, name", [("time_column", "times"), ("group_column", "groups")])
+def test_a_plain_fit_gets_all_but_the_test_rows(key, name, study, calls, tmp_path, monkeypatch):
+    fits, fit = [], Baseline.fit
+
+    def spy(self, X, y, groups=None, times=None):
+        fits.append({"y": y, "groups": groups, "times": times})
+        return fit(self, X, y, groups=groups, times=times)
+
+    monkeypatch.setattr(Baseline, "fit", spy)
+    keys = {"datasets": [study()["datasets"][0] | {key: "row"}], "seeds": 2, "ensemble_size": 2}
+    results = run_study(study(protocol="plain", **keys), tmp_path / "out")
+    assert list(results.status) == ["ok"] * 3 and results.val_score.isna().all()
+    table = pd.read_csv(tmp_path / "table.csv")
+    assert list(table.y[fits[0][name]]) == list(fits[0]["y"])
+    assert sorted([*fits[0]["y"], *calls[0]["test"].y]) == sorted(table.y)
+    assert "fitted on all other rows" in make_report(tmp_path / "out").methods
+    with pytest.raises(ValueError, match="no validation rows to tune on"):
+        run_study(study(protocol="plain", trials=2), tmp_path / "tuned")

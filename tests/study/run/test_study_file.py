@@ -1,9 +1,11 @@
+import tomllib
 from itertools import product
 from pathlib import Path
 
 import pytest
 
 from tabmkit.cli import main
+from tabmkit.study.run.entries import check_entry
 from tabmkit.study.run.plan import listed_datasets, open_plan
 
 TABLE = '[[datasets]]\nfile = "table.csv"\ntarget = "y"\n'
@@ -44,7 +46,7 @@ def test_failed_runs_are_counted(command):
         ('seeds = "3"\n' + GOOD, "seeds must be a whole number"),
         ("folds = true\n" + GOOD, "folds must be a whole number"),
         ("time_limit = nan\n" + GOOD, "time_limit must be a number above 0"),
-        ('protocol = "kohl"\n' + GOOD, "one of 'defaults', 'tabm', 'kohli'"),
+        ('protocol = "kohl"\n' + GOOD, "one of 'defaults', 'plain', 'tabm', 'kohli'"),
         ('protocol = "kohli"\nfolds = 5\n' + GOOD, "has 4 folds"),
         (GOOD.replace("[[datasets]]", "[datasets]"), "headed [[datasets]]"),
         (GOOD.replace('"y"', "“y”"), "not valid TOML"),
@@ -66,7 +68,7 @@ def test_failed_runs_are_counted(command):
         (GOOD + 'time_column = "colour"', "cannot order the rows"),
         (GOOD + 'time_column = "x"\nsplit = "random"', "Keep one"),
         (GOOD + 'split = "stratified"', "Only classes"),
-        (GOOD + "max_rows = 2", "cannot give fold 1"),
+        (GOOD + "max_rows = 2", "cannot give split 1"),
         (GOOD + 'category = "tabula"', "Unknown category"),
         (GOOD + '[[datasets]]\ncatalogue = "cc19"', "Did you mean 'cc18'?"),
     ],
@@ -99,3 +101,13 @@ def test_the_example_is_a_valid_study():
         for source, model in product(plan.sources, plan.models):
             model.check(source.load().task)
     assert len(plan.sources) == 4
+
+
+def test_the_headline_study_is_valid():
+    study = tomllib.loads((Path(__file__).parents[3] / "benchmarks" / "headline.toml").read_text())
+    for entry in study["datasets"]:
+        check_entry(entry, "the study")
+    with open_plan(study | {"datasets": [{"sklearn": "iris"}]}) as plan:
+        for model, task in product(plan.models, ("classification", "regression")):
+            model.check(task)
+    assert {model.folds for model in plan.models} == {3}

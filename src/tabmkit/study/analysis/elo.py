@@ -1,7 +1,6 @@
 """Elo ratings as TabArena reports them: a Bradley-Terry fit to the models' pairwise wins."""
 
 import math
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -11,28 +10,34 @@ ANCHOR_RATING = 1000
 # A lead of 400 points means odds of ten to one.
 POINTS_PER_LOGIT = 400 / math.log(10)
 N_RESAMPLES, _BATCH = 1000, 100
+# With fewer datasets, some models' intervals cover under 90% in simulations.
+FEWEST_FOR_INTERVAL = 6
 _MOST_STEPS, _TOLERANCE = 100, 1e-7
 
 
 def elo_ratings(errors: pd.DataFrame, anchor: str, rng: np.random.Generator) -> pd.DataFrame:
-    """Each model's `rating`, and the `low` and `high` ends of its 95% bootstrap interval.
+    """Each model's `rating`, and the `low` and `high` ends of its 95% interval.
 
     `errors` has a row for each dataset and fold. NaN means that a model was not run, and infinity
     that it failed. A model that no chain of opponents links to the anchor has no rating.
     `is_smoothed` marks the models whose distance from the anchor needed added ties to be finite.
+    They have no interval. The others' is built like that of a mean rank, with one more dataset on
+    which the anchor beats all, or loses to all.
     """
     by_dataset = np.stack([_wins(folds.to_numpy()) for _, folds in errors.groupby(level=0)])
     n, position = len(by_dataset), list(errors.columns).index(anchor)
     total = by_dataset.sum(0, keepdims=True)
     ratings = pd.DataFrame({"rating": _fit(total, position)[0]}, errors.columns)
     ratings["is_smoothed"] = ~_in_one_cycle(total)[0, position] & ratings.rating.notna()
-    batches = rng.multinomial(n, [1 / n] * n, (N_RESAMPLES // _BATCH, _BATCH))
-    resampled = [_fit(np.tensordot(counts, by_dataset, 1), position) for counts in batches]
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of unrated models
-        low, high = np.nanquantile(np.vstack(resampled), [0.025, 0.975], axis=0)
-    # Resampling says nothing about a model that was run on one dataset.
-    has_several = errors.notna().groupby(level=0).any().sum() > 1
-    low, high = np.where(has_several & has_several[anchor], [low, high], np.nan)
+    anchor_wins = np.full(total.shape[1:], 0.5)
+    anchor_wins[position], anchor_wins[:, position] = 1, 0
+    batches, ends = rng.exponential(size=(N_RESAMPLES // _BATCH, _BATCH, n + 1)), []
+    for added, share in ((anchor_wins, 0.025), (anchor_wins.T, 0.975)):
+        wins = np.vstack([by_dataset, added * (total + total.mT > 0)])
+        resampled = [_fit(np.tensordot(weights, wins, 1), position) for weights in batches]
+        ends.append(np.quantile(np.vstack(resampled), share, axis=0))
+    has_enough = errors.notna().groupby(level=0).any().sum() >= FEWEST_FOR_INTERVAL
+    low, high = np.where(has_enough & has_enough[anchor] & ~ratings.is_smoothed, ends, np.nan)
     return ratings.assign(low=low, high=high)
 
 

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 N_RESAMPLES = 10_000
 
@@ -19,13 +20,18 @@ def winners(ranks: pd.DataFrame) -> list[str]:
 
 
 def mean_ranks(ranks: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-    """With 95% intervals and the share of first places, from resampling the datasets."""
-    n = len(ranks)
-    totals = np.vstack(
-        [rng.multinomial(n, [1 / n] * n, N_RESAMPLES // 10) @ ranks.to_numpy() for _ in range(10)]
-    )
+    """With 95% intervals, and the share of first places in resamples of the datasets.
+
+    The intervals are Gaffke's: a Bayesian bootstrap with one more dataset, on which the model has
+    the best or the worst rank. A plain bootstrap misses whatever a few datasets have not shown.
+    """
+    (n, n_models), values = ranks.shape, ranks.to_numpy()
+    weights = rng.dirichlet(np.ones(n + 1), N_RESAMPLES)
+    seen, unseen = weights[:, :n] @ values, weights[:, n:]
+    low = np.quantile(seen + unseen, 0.025, axis=0)
+    high = np.quantile(seen + unseen * n_models, 0.975, axis=0)
+    totals = rng.multinomial(n, [1 / n] * n, N_RESAMPLES) @ values
     is_first = totals == totals.min(1, keepdims=True)
-    low, high = np.quantile(totals / n, [0.025, 0.975], axis=0)
     first = (is_first / is_first.sum(1, keepdims=True)).mean(0)
     spread = pd.DataFrame({"low": low, "high": high, "first": first}, ranks.columns)
     # Resampling one dataset only ever gives that dataset.
@@ -66,3 +72,11 @@ def gains(errors: pd.DataFrame, baseline: str) -> pd.DataFrame:
     """In percent of the baseline's score; positive is better. Undefined where that score is 0."""
     base = errors[baseline]
     return 100 * errors.rsub(base, axis=0).div(base.abs().where(base != 0), axis=0)
+
+
+def median_interval(values: pd.Series) -> pd.Series:
+    """The `median`, and the order statistics that enclose it at 95%. That takes six values."""
+    ordered = np.sort(values.dropna())
+    outside = int(stats.binom.ppf(0.025, len(ordered), 0.5)) if len(ordered) else 0
+    low, high = ordered[[outside - 1, -outside]] if outside else (np.nan, np.nan)
+    return pd.Series({"median": values.dropna().median(), "low": low, "high": high})

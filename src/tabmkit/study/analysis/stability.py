@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-N_DRAWS = 10_000
 WINDOW = 10
 MAX_STUDY_SIZE = 200
 
@@ -33,22 +32,29 @@ def _sorted_by(ranks: pd.DataFrame, keys: pd.Series) -> pd.DataFrame:
     return ranks.loc[known.index].groupby(known).transform("mean")
 
 
-def same_winner(ranks: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-    """The chance that a study of n datasets puts the overall winner first, and nobody beside it.
+def n_draws(ranks: pd.DataFrame) -> int:
+    """Enough for a smooth curve, and fewer where a large study would take long."""
+    return 100_000 if ranks.size <= 1000 else 20_000
 
+
+def same_winner(ranks: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+    """The chance that a study of n datasets puts the overall winner first.
+
+    A tie for first place is settled by lot, or the curve would dip at every even size.
     "subset" draws from these datasets without replacement, and must end at 1. "resample" draws
     with replacement, as a new study would from other datasets like them.
     """
     n, largest = len(ranks), min(len(ranks), MAX_STUDY_SIZE)
     values = ranks.to_numpy(np.float32)
     is_winner = values.sum(0) == values.sum(0).min()
-    orders = rng.permuted(np.tile(np.arange(n, dtype=np.int32), (N_DRAWS, 1)), axis=1)
-    draws = {"subset": orders[:, :largest], "resample": rng.integers(n, size=(N_DRAWS, largest))}
+    size = n_draws(ranks)
+    orders = rng.permuted(np.tile(np.arange(n, dtype=np.int16), (size, 1)), axis=1)
+    draws = {"subset": orders[:, :largest], "resample": rng.integers(0, n, (size, largest), "i2")}
     chances: dict[str, list[float]] = {name: [] for name in draws}
     for name, samples in draws.items():
-        totals = np.zeros((ranks.shape[1], N_DRAWS), np.float32)
+        totals = np.zeros((ranks.shape[1], size), np.float32)
         for datasets in samples.T:
             totals += values.T[:, datasets]
-            is_same = totals[is_winner].min(0) < totals[~is_winner].min(0, initial=np.inf)
-            chances[name].append(is_same.mean())
+            is_first = totals == totals.min(0)
+            chances[name].append((is_first[is_winner].sum(0) / is_first.sum(0)).mean())
     return pd.DataFrame(chances, pd.RangeIndex(1, largest + 1, name="datasets"))

@@ -60,13 +60,20 @@ class Dataset:
     def _is_stratified(self) -> bool:
         return self.stratify and self.task == "classification"
 
-    def checksum(self) -> str:
-        """Of all that a run depends on, whatever file it came from."""
+    def checksum(self, missing: object = np.nan) -> str:
+        """Of all that a run depends on, whatever file it came from and whichever pandas read it.
+
+        pandas 2 has None for missing text, and earlier folders hashed it as such.
+        """
+        X = self.X.copy(deep=False)
+        for name, column in self.X.items():
+            if pd.api.types.infer_dtype(column) == "string":
+                X[name] = column.astype(object).where(column.notna(), missing)
         columns = [
             (str(name), pd.api.types.is_numeric_dtype(t)) for name, t in self.X.dtypes.items()
         ]
         digest = hashlib.sha256(repr((self.task, self.split_type, columns)).encode())
-        digest.update(pd.util.hash_pandas_object(self.X, categorize=False).to_numpy().tobytes())
+        digest.update(pd.util.hash_pandas_object(X, categorize=False).to_numpy().tobytes())
         for values in (self.y, self.groups, self.times, self.official):
             digest.update(b"" if values is None else values.tobytes())
         return digest.hexdigest()
@@ -86,6 +93,12 @@ class Dataset:
 
     def split(self, seed: int, cv_folds: int | None = None) -> Split:
         return Split(*map(self.rows, self.split_indices(seed, cv_folds)))
+
+    def whole(self, seed: int) -> tuple[Rows, dict[str, np.ndarray]]:
+        """All but the test rows, and their `groups` or `times`."""
+        rows = np.sort(self._test_split(seed, None)[0])
+        by_row = {"groups": self.groups, "times": self.times}
+        return self.rows(rows), {name: v[rows] for name, v in by_row.items() if v is not None}
 
     def split_indices(
         self, seed: int, cv_folds: int | None = None

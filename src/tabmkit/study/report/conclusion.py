@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from tabmkit.study.analysis.ranks import winners
+from tabmkit.study.analysis.ranks import median_interval, winners
 from tabmkit.study.datasets.catalogue import study_sizes
 from tabmkit.study.report.findings import COMPLETE, FEWEST_TO_TEST, Findings
 from tabmkit.study.report.scoreboard import MISSING_RULES
@@ -67,6 +67,7 @@ def _standing(found: Findings) -> Iterator[str]:
         f"Between the two, {leader} wins on {plural(int(record.wins), 'dataset')}{ties} and loses "
         f"on {record.losses:.0f}."
     )
+    yield from _effect(found)
     if not found.rivals:
         yield "It beats each other model more often than chance explains (sign test, 5% level)."
         if len(near := means.index[means - means[leader] <= found.critical_difference][1:]):
@@ -79,6 +80,13 @@ def _standing(found: Findings) -> Iterator[str]:
             if found.n_models > 2
             else "Chance can explain that (sign test, 5% level)."
         )
+
+
+def _effect(found: Findings) -> Iterator[str]:
+    median, low, high = median_interval(found.gains(found.models[1])[found.leader])
+    if pd.notna(median):
+        interval = f" (95% interval {low:+z.2f}% to {high:+z.2f}%)" if pd.notna(low) else ""
+        yield f"Its median gain over {found.models[1]} is {median:+z.2f}%{interval}."
 
 
 def _not_run(found: Findings) -> Iterator[str]:
@@ -106,10 +114,11 @@ def _luck(found: Findings) -> Iterator[str]:
     elif len(found.winners) == 1:
         first, size = found.mean_ranks["first"].iloc[0], int(study_sizes()["main"].median())
         yield f"{found.leader} comes first in {chance(first)} of resamples of the datasets."
-        if found.n_datasets >= 2 * size:
+        if sizes := [each for each in (size, 10, 20) if 2 * each <= found.n_datasets]:
+            others = joined(chance(1 - found.same_winner.subset[each]) for each in sizes)
             yield (
-                f"A study of {size} of them, the median in published papers, would name it "
-                f"{chance(found.same_winner.subset[size])} of the time."
+                f"Studies of {joined(map(str, sizes))} of them would name another winner {others} "
+                f"of the time. The median in published papers is {size} datasets."
             )
 
 

@@ -1,6 +1,7 @@
 """A report, and the files that it is written to."""
 
 import base64
+import html
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,11 +13,12 @@ import pandas as pd
 
 from tabmkit.io.names import listing, shown
 from tabmkit.pages.templates import load_template
+from tabmkit.study.analysis.runs import typical_costs
 from tabmkit.study.columns import TableSource
 from tabmkit.study.report import inventory, rankings, robustness
 from tabmkit.study.report.conclusion import conclude, is_lead_clear
 from tabmkit.study.report.exports import visible
-from tabmkit.study.report.findings import Findings
+from tabmkit.study.report.findings import FEWEST_TO_TEST, Findings
 from tabmkit.study.report.scoreboard import make_scoreboard
 from tabmkit.study.report.section import Builder, Section
 from tabmkit.study.report.sources import load_study
@@ -27,10 +29,12 @@ _CHAPTERS: dict[str, Mapping[str, Builder]] = {
     "How far to believe it": robustness.SECTIONS,
     "What went in": inventory.SECTIONS,
 }
+# Of five datasets or fewer, other plots would only show noise.
+_ALWAYS_DRAWN = ("mean_ranks", "fit_seconds", "predict_seconds")
 
 
 class Report:
-    """A comparison of models, as `make_report` returns it.
+    """A comparison of models, as `make_report` returns it. A notebook shows its page.
 
     Parameters
     ----------
@@ -55,6 +59,10 @@ class Report:
             chapter: {title: made for title, build in sections.items() if (made := build(found))}
             for chapter, sections in _CHAPTERS.items()
         }
+        for section in self._sections() if found.n_datasets < FEWEST_TO_TEST else ():
+            section.pictures = [each for each in section.pictures if each.name in _ALWAYS_DRAWN]
+            for table in section.tables[:1]:
+                table.is_open = True
         self.conclusion: list[str] = conclude(found)
         self.notes: list[str] = found.board.notes
         self._files = {name: text for each in self._sections() for name, text in each.files.items()}
@@ -87,6 +95,10 @@ class Report:
             "elo": rated.rating.to_dict(),
             "elo_interval": _pairs(rated[["low", "high"]].dropna()) or None,
             "elo_anchor": found.anchor,
+            "baseline": found.baseline,
+            "median_gain": found.effects["median"].dropna().to_dict(),
+            "median_gain_interval": _pairs(found.effects[["low", "high"]].dropna()) or None,
+            "fit_seconds": typical_costs(found.board.costs["fit_seconds"]).to_dict(),
             "tier_rank": None if found.tiers is None else found.tiers.mean().to_dict(),
             "same_winner_chance": found.same_winner.subset.rename(str).to_dict(),
             "largest_winning_subset": _pairs(found.subsets[["at_least", "at_most"]]),
@@ -110,15 +122,7 @@ class Report:
         path : str or path
             The file to write or replace.
         """
-        template = load_template(__package__, data=_data_address, visible=visible)
-        found = self._found
-        page = template.render(
-            conclusion=self.conclusion,
-            is_clear=is_lead_clear(found),
-            chapters=self._chapters,
-            n_notes=len(self.notes),
-        )
-        _write(path, page)
+        _write(path, self._page())
 
     def write_methods(self, path: str | PathLike[str]) -> None:
         """Write the methods section.
@@ -148,6 +152,23 @@ class Report:
         for name, text in texts.items():
             _write(Path(folder) / name, text)
 
+    def _page(self) -> str:
+        return load_template(__package__, data=_data_address, visible=visible).render(
+            conclusion=self.conclusion,
+            is_clear=is_lead_clear(self._found),
+            chapters=self._chapters,
+            n_notes=len(self.notes),
+        )
+
+    def _repr_html_(self) -> str:
+        # In a frame, the page's styles stay out of the notebook's. Links start from the frame too.
+        page = html.escape(self._page().replace("<head>", '<head><base href="about:srcdoc">', 1))
+        options = 'sandbox="allow-downloads allow-same-origin" width="100%" height="800"'
+        return f'<iframe {options} style="border: 0" srcdoc="{page}"></iframe>'
+
+    def __repr__(self) -> str:
+        return "\n".join(map(visible, self.conclusion))
+
     def _sections(self) -> Iterator[Section]:
         return (each for sections in self._chapters.values() for each in sections.values())
 
@@ -165,6 +186,7 @@ def make_report(
     random_state: int = 0,
     encoding: str | None = None,
     decimal: str | None = None,
+    metrics: Sequence[str] = (),
 ) -> Report:
     """Compare the models in a table of results, and test how far the ranking can be believed.
 
@@ -177,10 +199,11 @@ def make_report(
     models : list of str, optional
         The models to compare. The default is all.
     baseline : str, optional
-        The model that gains are measured from. The default is the one named "mlp".
+        The model that gains are measured from. The default is the one named "mlp", or else the
+        runner-up.
     anchor : str, optional
-        The model whose Elo rating is 1000. The default is the baseline, or else the model with
-        the worst mean rank.
+        The model whose Elo rating is 1000. The default is a named baseline or "mlp", or else the
+        model with the worst mean rank.
     missing : {"last", "not-run", "drop-datasets", "drop-models"}, default="last"
         What to do where a model has no score.
     ensemble_size : int, optional
@@ -193,6 +216,9 @@ def make_report(
         The text encoding of the tables' files, as in `read_table`.
     decimal : {".", ","}, optional
         The decimal mark of the tables' files, as in `read_table`.
+    metrics : list of str, optional
+        Compare by these instead, such as ["roc_auc", "mae"]. A dataset takes the first that all its
+        runs have. A study records every metric, and a table may have a column named after one.
 
     Returns
     -------
@@ -200,7 +226,7 @@ def make_report(
     """
     if not 0 <= search_time < math.inf:
         raise ValueError(f"The search time must be 0 or more seconds, not {search_time}.")
-    study = load_study(results, datasets, encoding, decimal)
+    study = load_study(results, datasets, encoding, decimal, metrics)
     board = make_scoreboard(study, models, missing, ensemble_size)
     ranked = list(board.errors.columns)
     for role, model, allowed in (

@@ -42,7 +42,8 @@ class Table:
     # One format for all its floats, or one for each column that needs another than the usual.
     formats: str | dict[str, str] = ".2f"
     is_open: bool = False
-    is_numeric: bool = False  # whether its text, such as "1.5 ± 0.2", is set like numbers
+    # For a table of scores as text, such as "1.5 ± 0.2": which of them are bold on the page.
+    is_best: pd.DataFrame | None = None
 
     @property
     def header(self) -> list[str]:
@@ -51,9 +52,12 @@ class Table:
     @property
     def are_numbers(self) -> list[bool]:
         are_numeric = map(pd.api.types.is_numeric_dtype, self.frame.dtypes)
-        return [False] * self.frame.index.nlevels + [
-            self.is_numeric or is_so for is_so in are_numeric
-        ]
+        is_scores = self.is_best is not None
+        return [False] * self.frame.index.nlevels + [is_scores or each for each in are_numeric]
+
+    def is_bold(self, row: int, column: int) -> bool:
+        column -= self.frame.index.nlevels
+        return self.is_best is not None and column >= 0 and self.is_best.iat[row, column]
 
     def rows(self) -> list[tuple[Any, ...]]:
         return list(self.frame.reset_index(allow_duplicates=True).itertuples(False, None))
@@ -90,7 +94,9 @@ def _shown(cell: Any, number_format: str) -> str:
         return str(cell)
     if math.isnan(cell):
         return ""
-    return "too many" if math.isinf(cell) else format(cell, f"z{number_format}")
+    return (
+        "too many" if math.isinf(cell) else format(cell, re.sub(r"^\+?", r"\g<0>z", number_format))
+    )
 
 
 def _inert(cell: Any) -> Any:

@@ -20,12 +20,18 @@ class Findings:
         self, board: Scoreboard, baseline: str | None, anchor: str | None, seconds: float, seed: int
     ) -> None:
         self.board, self.facts = board, board.facts
-        self.baseline, self.seconds, self.seed = baseline, seconds, seed
+        self.seconds, self.seed = seconds, seed
         self.ranks = _best_first(ranks.rank_models(board.errors))
         self.models = list(self.ranks.columns)
         self.leader, self.winners = self.models[0], ranks.winners(self.ranks)
         self.n_datasets, self.n_models = self.ranks.shape
         self.anchor = anchor or baseline or self.models[-1]
+        # A lead means most against the best alternative.
+        self.baseline = baseline or self.models[:2][-1]
+        # RMSE becomes R² only to stand beside scores such as accuracy.
+        is_turned = (self.facts.direction == "min") & (self.facts.direction == "max").any()
+        self.variances = self.facts.test_variance.where(is_turned)
+        self.effects = self.gains(self.baseline).apply(ranks.median_interval).T
         self.mean_ranks = ranks.mean_ranks(self.ranks, self.rng())
         ratings = elo.elo_ratings(board.fold_errors, self.anchor, self.rng())
         self.elo = ratings.sort_values("rating", ascending=False, kind="stable")
@@ -50,6 +56,10 @@ class Findings:
 
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
+
+    def gains(self, baseline: str) -> pd.DataFrame:
+        errors = ranks.as_explained_variance(self.board.errors, self.facts.metric, self.variances)
+        return ranks.gains(errors, baseline)[self.models]
 
     def _views(self) -> dict[str, pd.Series]:
         """Other sensible selections of the datasets, apart from empty and whole ones."""

@@ -12,7 +12,7 @@ from tabmkit.study.datasets.facts import shown_categories
 from tabmkit.study.report import dataset_figures
 from tabmkit.study.report.drawing import Picture
 from tabmkit.study.report.exports import Table
-from tabmkit.study.report.findings import Findings
+from tabmkit.study.report.findings import FEWEST_TO_TEST, Findings
 from tabmkit.study.report.methods import methods
 from tabmkit.study.report.scoreboard import MISSING_RULES
 from tabmkit.study.report.section import Section
@@ -30,19 +30,19 @@ def datasets(found: Findings) -> Section:
     if summary["versions"]:
         groups = "; ".join(map(joined, summary["versions"]))
         text.append(f"Versions of one another (model-labelled): {groups}.")
-    if summary["n_dated"]:
+    if summary["n_dated"] >= FEWEST_TO_TEST:
         draw = partial(dataset_figures.years, facts.year, catalogue().year)
         pictures.append(Picture("dataset_years", "When the datasets were made", draw))
     for column in ("rows", "features"):
         known = facts[facts.year.notna() & (facts[column] > 0)]
-        if len(known) > 1:
+        if len(known) >= FEWEST_TO_TEST:
             title = f"{column.capitalize()} by year, with each decade's geometric mean"
             draw = partial(dataset_figures.sizes, known, column)
             pictures.append(Picture(f"dataset_{column}", title, draw))
     table = pd.DataFrame(
         {
             "Metric": facts.metric,
-            "Better is": facts.direction.map({"min": "lower", "max": "higher"}),
+            "Better is": _better(facts),
             "Split": facts.split_type.fillna(""),
             "OpenML id": facts.openml_id,
             "Year": facts.year,
@@ -58,23 +58,34 @@ def datasets(found: Findings) -> Section:
     return Section(text, pictures, [Table("datasets", "Datasets", table.loc[:, is_known], ".0f")])
 
 
-def runs(found: Findings) -> Section:
-    board, gaps, whole = found.board, found.board.gaps, found.board.whole
-    models = [*found.models, *whole.errors.columns.difference(found.models, sort=False)]
-    scores = whole.errors[models].mul(signs(whole.facts.direction), axis=0).rename_axis("Dataset")
+def scores(found: Findings) -> Section:
+    whole = found.board.whole
+    models = [*found.models, *whole.errors.columns.drop(found.models)]
+    errors = whole.errors[models].rename_axis("Dataset")
+    deviations = whole.deviations[models].rename_axis("Dataset")
+    means = errors.mul(signs(whole.facts.direction), axis=0)
+    shown = means.apply(lambda row: _with_deviations(row, deviations.loc[row.name]), axis=1)
+    labels = [whole.facts.metric.rename("Metric"), _better(whole.facts).rename("Better is")]
+    shown = shown.where(whole.was_run, "not run").set_index(labels, append=True)
+    is_best = errors.eq(errors.min(axis=1), axis=0)
     tables = [
-        Table("scores", "Scores", scores, ".5g"),
+        Table("scores_with_deviations", "Test scores", shown, is_open=True, is_best=is_best),
+        Table("scores", "Scores as plain numbers", means, ".5g"),
         Table("ranks", "Ranks", found.ranks.rename_axis("Dataset"), "g"),
     ]
-    if whole.deviations.notna().any(axis=None):
-        deviations = whole.deviations[models].rename_axis("Dataset")
-        both = scores.apply(lambda row: _with_deviations(row, deviations.loc[row.name]), axis=1)
-        both = both.where(whole.was_run, "not run")
-        title = "Scores with their standard deviations"
-        tables.insert(
-            0, Table("scores_with_deviations", title, both, is_open=True, is_numeric=True)
-        )
-        tables.insert(2, Table("deviations", "Standard deviations", deviations, ".5g"))
+    text = "The best test score on each dataset is bold."
+    if deviations.notna().any(axis=None):
+        text += " Each is a mean ± the standard deviation over its splits and seeds."
+        tables.append(Table("deviations", "Standard deviations", deviations, ".5g"))
+    return Section([text], tables=tables)
+
+
+def _better(facts: pd.DataFrame) -> pd.Series:
+    return facts.direction.map({"min": "lower", "max": "higher"})
+
+
+def runs(found: Findings) -> Section:
+    board, gaps, tables = found.board, found.board.gaps, []
     where = "dataset that it was run on" if gaps.not_run.any() else "dataset"
     text = f"Every model has a score on every {where}, and no run failed."
     if len(affected := gaps[(gaps.missing > 0) | (gaps.failed > 0)]):
@@ -87,7 +98,7 @@ def runs(found: Findings) -> Section:
             ["Datasets without a score", "Failed runs", "Why"], axis=1
         )
         title = "Missing scores and failed runs"
-        tables.insert(0, Table("failures", title, affected.rename_axis("Model"), is_open=True))
+        tables.append(Table("failures", title, affected.rename_axis("Model"), is_open=True))
     return Section([text, *board.notes], tables=tables)
 
 
@@ -103,4 +114,4 @@ def _with_deviations(scores: pd.Series, deviations: pd.Series) -> pd.Series:
     return (scores.map(number) + spreads).where(scores.notna(), "no score")
 
 
-SECTIONS = {"Age and size of the datasets": datasets, "Runs and scores": runs, "Methods": methods}
+SECTIONS = {"Runs that count": runs, "Age and size of the datasets": datasets, "Methods": methods}

@@ -1,18 +1,17 @@
 """A methods section to paste into a paper: what was run, and how it was analysed."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 
 import pandas as pd
 
 from tabmkit.study.analysis import elo, ranks
 from tabmkit.study.report.exports import Table, latex_text, visible
-from tabmkit.study.report.findings import Findings
+from tabmkit.study.report.findings import FEWEST_TO_TEST, Findings
 from tabmkit.study.report.methods_of_runs import StudyRecord
 from tabmkit.study.report.scoreboard import MISSING_RULES
 from tabmkit.study.report.section import Section
-from tabmkit.study.report.words import joined, plural, span
+from tabmkit.study.report.words import grouped, joined, plural, span
 
 _NOT_KNOWN = (
     "These results are a table and not a study's folder, so the protocol, the tuning, the models' "
@@ -46,11 +45,12 @@ def _scope(found: Findings) -> Iterator[str]:
     metrics = whole.facts.metric.replace("", "a metric that is not named").value_counts()
     uses = [f"{name} on {plural(count, 'dataset')}" for name, count in metrics.items()]
     yield f"The test score is {joined(uses, 20)}."
-    groups = defaultdict(list)
+    repeats_of = {}
     for model, of_model in runs[runs.model.isin(whole.errors.columns)].groupby("model", sort=False):
-        folds = span(of_model.groupby("dataset").fold.nunique(), "fold")
+        splits = span(of_model.groupby("dataset").fold.nunique(), "split")
         seeds = span(of_model.groupby(["dataset", "fold"]).seed.nunique(), "seed")
-        groups[f"{folds} per dataset and {seeds} per fold"].append(model)
+        repeats_of[model] = f"{splits} per dataset and {seeds} per split"
+    groups = grouped((repeats, model) for model, repeats in repeats_of.items())
     if found.board.store is not None or runs.fold.nunique() * runs.seed.nunique() > 1:
         for repeats, models in groups.items():
             who = "Each model" if len(groups) == 1 else joined(models, 100)
@@ -72,7 +72,7 @@ def _failures(runs: pd.DataFrame) -> str:
 
 def _analysis(found: Findings) -> Iterator[str]:
     board = found.board
-    yield "A model's score on a dataset is its mean over the seeds and then over the folds."
+    yield "A model's score on a dataset is its mean over the seeds and then over the splits."
     if board.whole.deviations.notna().any(axis=None):
         yield "Its deviation is the sample standard deviation over all those runs"
         yield "together, or the one that the results state." if board.store is None else "together."
@@ -84,17 +84,20 @@ def _analysis(found: Findings) -> Iterator[str]:
             yield f"{MISSING_RULES[board.missing]}."
         if found.n_datasets > 1:
             yield (
-                f"The 95% intervals of the mean ranks come from {ranks.N_RESAMPLES:,} bootstrap "
-                "resamples of the datasets. Pairs of models were compared by two-sided sign tests "
-                "at the 5% level, without correction for the number of pairs."
+                f"The 95% intervals of the mean ranks are Gaffke's, from {ranks.N_RESAMPLES:,} "
+                "Bayesian bootstrap draws over the datasets and one more at the best or worst "
+                "rank. Pairs of models were compared by two-sided sign tests at the 5% level, "
+                "without correction for the number of pairs."
             )
-        if found.n_datasets > 2:
+        yield f"Gains are in percent of the score of {found.baseline}."
+        if found.n_datasets >= FEWEST_TO_TEST:
+            yield "The 95% intervals of their medians are order statistics."
             yield "All models together were compared by Friedman's and Nemenyi's tests."
         yield (
-            "Elo ratings are a Bradley-Terry fit to the pairwise wins on each fold, with the "
+            "Elo ratings are a Bradley-Terry fit to the pairwise wins on each split, with the "
             f"datasets weighted equally and {found.anchor} fixed at {elo.ANCHOR_RATING}."
         )
-        if len(board.whole.errors) > 1:
-            yield f"Their 95% intervals come from {elo.N_RESAMPLES:,} resamples of the datasets."
+        if found.elo.low.count() > 1:
+            yield f"Their intervals are built like the ranks', from {elo.N_RESAMPLES:,} draws."
     # A paper has no use for the hints at options.
     yield from (re.sub(r"; --[\w -]+\.$", ".", note) for note in board.notes)

@@ -14,7 +14,7 @@ _TEST_ROWS = {
     "random": "a random {share} of the rows",
     "stratified": "a random {share} of the rows, stratified by class",
     "group": "a random {share} of the groups, so that no group was in two sets",
-    "time": "the latest {share} of the rows (each further fold first dropped the latest 15%)",
+    "time": "the latest {share} of the rows (each further split first dropped the latest 15%)",
     "official": "that of the OpenML task's fold",
 }
 
@@ -65,7 +65,7 @@ class StudyRecord:
             for r in self.runs
             if r["model"] in tuned and r["status"] == "ok"
         }
-        columns = ["Model", "Dataset", "Fold", "Trial", "Settings"]
+        columns = ["Model", "Dataset", "Split", "Trial", "Settings"]
         table = pd.DataFrame(sorted(rows), columns=columns).replace("", "the defaults")
         return table.set_index(columns[:3])
 
@@ -94,8 +94,14 @@ class StudyRecord:
             yield (
                 f"The random test sets are the first folds of one {n_parts}-fold cross-validation."
                 if n_parts
-                else "Each fold is a new random split, seeded by its number."
+                else "Each random split is drawn anew, seeded by its number, so test sets overlap."
             )
+        if not self.protocol.gives_validation:
+            yield (
+                "Each model was fitted on all other rows, with their groups or times, and held out "
+                "any validation rows itself. All had the same splits, and seeds count from 0."
+            )
+            return
         official = " (at random for OpenML's tasks)" if "official" in groups else ""
         yield (
             f"The validation set was 20% of the remainder, split off in the same way{official}. "
@@ -119,7 +125,7 @@ class StudyRecord:
             if self.protocol.search == "tpe"
             else "random search, whose first trial has the default settings"
         )
-        yield f"Models were tuned on each fold of each dataset by {search}: {spent}."
+        yield f"Models were tuned on each split of each dataset by {search}: {spent}."
         yield (
             "Each trial was one fit with seed 0 and had no access to the test set. The trial with "
             "the best validation score gave the settings of the final runs."

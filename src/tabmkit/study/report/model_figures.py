@@ -96,16 +96,17 @@ def critical_difference(means: pd.Series, difference: float) -> "Axes":
     return panel
 
 
-def rank_against_time(means: pd.Series, seconds: pd.Series, x: str) -> "Axes":
-    panel = new_panel(x, "mean rank", max(3.2, 0.8 + 0.17 * len(means)))
-    by_time = means[seconds.sort_values().index]
-    front = by_time.index[by_time == by_time.cummin()]
-    colours = [BLUE if model in front else GREY for model in means.index]
-    panel.step(seconds[front], means[front], where="post", color=BLUE, linewidth=1, ls="--")
-    panel.scatter(seconds, means, 30, colours, zorder=3)
+def against_time(quality: pd.Series, seconds: pd.Series, x: str, y: str) -> "Axes":
+    """Better is up, whether `quality` is a mean rank or a gain."""
+    panel, is_rank = new_panel(x, y, max(3.2, 0.8 + 0.17 * len(quality))), y == "mean rank"
+    by_time = quality[seconds.sort_values().index]
+    front = by_time.index[by_time == (by_time.cummin() if is_rank else by_time.cummax())]
+    colours = [BLUE if model in front else GREY for model in quality.index]
+    panel.step(seconds[front], quality[front], where="post", color=BLUE, linewidth=1, ls="--")
+    panel.scatter(seconds, quality, 30, colours, zorder=3)
     plain_log_axis(panel, "x")
-    panel.invert_yaxis()
-    name_at_right(panel, short_names(list(means.index)), np.c_[seconds, means], colours)
+    panel.yaxis.set_inverted(is_rank)
+    name_at_right(panel, short_names(list(quality.index)), np.c_[seconds, quality], colours)
     return panel
 
 

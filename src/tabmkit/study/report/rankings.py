@@ -4,32 +4,32 @@ from functools import partial
 
 import pandas as pd
 
-from tabmkit.study.analysis import elo, pairs, ranks
+from tabmkit.study.analysis import elo, pairs
 from tabmkit.study.analysis.runs import shared_costs, typical_costs
+from tabmkit.study.report import inventory
 from tabmkit.study.report import model_figures as figures
-from tabmkit.study.report.drawing import Picture
+from tabmkit.study.report.drawing import Picture, short_names
 from tabmkit.study.report.exports import Table
-from tabmkit.study.report.findings import DOMAIN_AWARE, NOT_STATED, Findings
+from tabmkit.study.report.findings import DOMAIN_AWARE, FEWEST_TO_TEST, NOT_STATED, Findings
 from tabmkit.study.report.section import Section, comparing, skipped
 from tabmkit.study.report.words import joined, plural
 
 _TIMES = {"fit_seconds": "seconds to fit", "predict_seconds": "seconds to predict"}
 _GAIN_FILES = {DOMAIN_AWARE: "gains_domain_aware_splits", NOT_STATED: "gains_splits_not_stated"}
+_HEADERS = {"mean": "Mean rank", "rating": "Elo", "low": "95% from", "high": "95% to"}
+
+
+def _headed(table: pd.DataFrame, **more: str) -> pd.DataFrame:
+    return table.rename(columns=_HEADERS | more).rename_axis("Model")
 
 
 def mean_ranks(found: Findings) -> Section:
     means = found.mean_ranks
     text = "On each dataset the best model has rank 1, and tied models share their ranks."
     if found.n_datasets > 1:
-        text += f" Bars are 95% intervals from {ranks.N_RESAMPLES:,} resamples of the datasets."
-    table = pd.DataFrame(
-        {
-            "Mean rank": means["mean"],
-            "95% from": means.low,
-            "95% to": means.high,
-            "First in resamples": means["first"],
-        }
-    ).rename_axis("Model")
+        text += " Bars are 95% intervals of the mean rank on other datasets like these."
+    shown = ["mean", "low", "high", *["first"] * (found.n_datasets >= FEWEST_TO_TEST)]
+    table = _headed(means[shown], first="First in resamples")
     draw = partial(figures.intervals, means["mean"], means.low, means.high, "mean rank")
     return Section(
         [text],
@@ -43,45 +43,31 @@ def elo_ratings(found: Findings) -> Section:
     if len(rated) < 2:
         return skipped(f"This needs another model that shares a dataset with {found.anchor}.")
     text = (
-        "A Bradley-Terry fit to the wins of each pair of models on each fold, as in TabArena. "
+        "A Bradley-Terry fit to the wins of each pair of models on each split, as in TabArena. "
         "Datasets weigh the same, a tie counts half, and a lead of 400 points means odds of ten "
         f"to one. {found.anchor} is fixed at {elo.ANCHOR_RATING}; --anchor names another."
     )
     if rated.low.notna().any():
-        text += (
-            f" Bars are 95% intervals of the distance from it, from {elo.N_RESAMPLES:,} resamples "
-            "of the datasets."
-        )
+        text += " Bars are 95% intervals of the distance from it."
+    elif len(found.board.whole.errors) < elo.FEWEST_FOR_INTERVAL:
+        text += f" Intervals need {elo.FEWEST_FOR_INTERVAL} datasets."
     cautions = []
     if len(smoothed := rated.index[rated.is_smoothed]):
         cautions.append(
             f"Between {found.anchor} and {joined(smoothed)}, all wins go one way, which no finite "
-            "distance explains. One tie was added to each such pair, so these ratings and their "
-            "intervals give only an order."
+            "distance explains. One tie was added to each such pair, so these ratings give only "
+            "an order, and have no intervals."
         )
     if len(unrated := found.elo.index.difference(rated.index, sort=False)):
         cautions.append(f"No shared datasets link {joined(unrated)} to {found.anchor}: not rated.")
-    table = pd.DataFrame(
-        {
-            "Elo": rated.rating,
-            "95% from": rated.low,
-            "95% to": rated.high,
-            "Datasets": found.board.whole.was_run.sum()[rated.index],
-        }
-    ).rename_axis("Model")
+    was_run = found.board.whole.was_run
+    table = _headed(rated[["rating", "low", "high"]].dropna(axis=1, how="all"))
+    table["Datasets"] = was_run.sum()
     draw = partial(figures.intervals, rated.rating, rated.low, rated.high, "Elo rating")
     return Section(
         [text, *cautions],
         [Picture("elo", "Elo ratings; higher is better", draw)],
-        [
-            Table(
-                "elo",
-                "Elo ratings",
-                table,
-                ".0f",
-                is_open=not found.board.whole.was_run.all(axis=None),
-            )
-        ],
+        [Table("elo", "Elo ratings", table, ".0f", is_open=not was_run.all(axis=None))],
     )
 
 
@@ -132,20 +118,21 @@ def tiers(found: Findings) -> Section:
 
 def gains(found: Findings) -> Section:
     baseline, facts = found.baseline, found.facts
-    if baseline is None:
-        return skipped("No model is named mlp. Name another baseline with --baseline.")
-    variance = facts.test_variance.where(facts.direction == "min")
-    errors = ranks.as_explained_variance(found.board.errors, facts.metric, variance)
-    gained = ranks.gains(errors, baseline)[found.models].drop(columns=baseline).dropna(how="all")
+    gained = found.gains(baseline).drop(columns=baseline).dropna(how="all")
     if gained.empty:
         return skipped(f"{baseline} has no score other than 0 on any dataset that others ran on.")
-    is_converted = (variance > 0) & facts.metric.isin(["rmse", "mse"])
     text = [
-        f"How much better each score is than that of {baseline}, in percent of it. A dot is a "
-        "dataset, and outliers are shown at the edge. Boxes mark the 10th, 25th, 50th, 75th and "
-        "90th percentiles.",
-        *_gain_scales(is_converted[gained.index], facts.direction[gained.index]),
+        f"How much better each score is than that of {baseline}, in percent of it; --baseline "
+        "names another model. For an error, this is the share of it that is removed."
     ]
+    is_converted = (found.variances > 0) & facts.metric.isin(["rmse", "mse"])
+    if n_converted := int(is_converted[gained.index].sum()):
+        text[0] += (
+            f" On {plural(n_converted, 'dataset')}, the squared error is first turned into R², as "
+            "in the TabM paper."
+        )
+    if ((facts.direction == "min") & ~is_converted).any() and (facts.direction == "max").any():
+        text[0] += " A share of an error runs larger than a gain in accuracy or R²."
     if n_undefined := found.n_datasets - len(gained):
         text.append(f"Left out: {plural(n_undefined, 'dataset')} with a score missing or 0.")
     groups = {name: gained[is_kept[gained.index]] for name, is_kept in found.splits.items()}
@@ -157,7 +144,13 @@ def gains(found: Findings) -> Section:
             partial(figures.gain_boxes, group, "gain over the baseline, %"),
         )
         for name, group in groups.items()
+        if len(group) >= FEWEST_TO_TEST
     ]
+    if pictures:
+        text.append(
+            "A dot is a dataset, and outliers are shown at the edge. Boxes mark the 10th, 25th, "
+            "50th, 75th and 90th percentiles."
+        )
     table = pd.DataFrame(
         {
             f"{statistic.capitalize()}, {name}": group.agg(statistic)
@@ -165,22 +158,11 @@ def gains(found: Findings) -> Section:
             for statistic in ("mean", "median")
         }
     ).rename_axis("Model")
-    return Section(text, pictures, [Table("gains", f"Gain over {baseline}, %", table)])
-
-
-def _gain_scales(is_converted: pd.Series, directions: pd.Series) -> list[str]:
-    sentences = []
-    if is_converted.any():
-        sentences.append(
-            f"On {plural(int(is_converted.sum()), 'dataset')}, the squared error is first turned "
-            "into R², as in the TabM paper."
-        )
-    if n_errors := int(((directions == "min") & ~is_converted).sum()):
-        sentences.append(
-            f"On {plural(n_errors, 'dataset')}, the gain is the share of the error that is "
-            "removed, which runs larger than a gain in accuracy or R²."
-        )
-    return [" ".join(sentences)] if sentences else []
+    effects = found.effects.drop(baseline).dropna(axis=1, how="all")
+    effects = effects.assign(Worst=gained.min(), Best=gained.max(), Datasets=gained.count())
+    title = f"Gain over {baseline}, %"
+    tables = [Table("effect_sizes", title, _headed(effects, median="Median"), "+.2f", True)]
+    return Section(text, pictures, [*tables, Table("gains", "By kind of split", table)])
 
 
 def win_rates(found: Findings) -> Section:
@@ -214,13 +196,17 @@ def critical_difference(found: Findings) -> Section:
 
 
 def costs(found: Findings) -> Section:
-    means, columns, pictures = found.mean_ranks["mean"], {}, []
+    means, gained = found.mean_ranks["mean"], found.effects["median"]
+    quality, y = gained, f"median gain over {short_names([found.baseline])[0]}, %"
+    if gained.hasnans:
+        quality, y = means, "mean rank"
+    columns, pictures = {}, []
     for name, unit in _TIMES.items():
         times = found.board.costs[name][found.models]
         if len(seconds := typical_costs(times)):
             columns[unit.capitalize()] = seconds
-            title = f"Rank against {unit}, timed on {plural(len(shared_costs(times)), 'dataset')}"
-            draw = partial(figures.rank_against_time, means[seconds.index], seconds, unit)
+            title = f"{unit.capitalize()}, timed on {plural(len(shared_costs(times)), 'dataset')}"
+            draw = partial(figures.against_time, quality[seconds.index], seconds, unit, y)
             pictures.append(Picture(name, title, draw))
     if not pictures:
         return skipped(
@@ -229,26 +215,27 @@ def costs(found: Findings) -> Section:
         )
     if len(sizes := typical_costs(found.board.costs["n_parameters"])):
         columns["Parameters"] = sizes
-    table = pd.DataFrame({"Mean rank": means, **columns}, means.index).rename_axis("Model")
+    table = pd.DataFrame({**columns, "Mean rank": means, "Median gain, %": gained}, means.index)
     text = (
         "Times are geometric means for one run, over the datasets on which all of these models "
-        "were timed. The dashed line joins the models that no faster one outranks."
+        "were timed. The dashed line joins the models that no faster one beats."
     )
-    if len(untimed := table.index[table.iloc[:, 1].isna()]):
+    if len(untimed := table.index[table.iloc[:, 0].isna()]):
         text += f" There are no times for {joined(untimed)}."
     if found.board.devices:
         text += f" Measured on {joined(found.board.devices)}."
     formats = dict.fromkeys(columns, ".4g") | {"Parameters": ",.0f"}
-    return Section([text], pictures, [Table("costs", "Time and size", table, formats)])
+    return Section([text], pictures, [Table("costs", "Time and size", _headed(table), formats)])
 
 
 SECTIONS = {
+    "Scores": inventory.scores,
     "Mean ranks": comparing(mean_ranks),
     "Models not run everywhere": other_rankings,
+    "Effect sizes": comparing(gains),
+    "Score against time": comparing(costs),
     "Elo ratings": elo_ratings,
     "Tier ranks": comparing(tiers),
-    "Gain over a baseline": comparing(gains),
     "Win rates": comparing(win_rates),
-    "Critical difference": comparing(critical_difference, fewest_datasets=3),
-    "Score against time": comparing(costs),
+    "Critical difference": comparing(critical_difference, fewest_datasets=FEWEST_TO_TEST),
 }

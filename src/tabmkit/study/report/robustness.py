@@ -19,7 +19,7 @@ _SUPPLY = "in the datasets table, or an openml_id that the catalogue knows"
 
 def study_size(found: Findings) -> Section:
     chances, means = found.same_winner, found.mean_ranks["mean"][:N_MODELS_WITH_LINES]
-    sizes = [size for size in (3, 5, 7, 10) if size < found.n_datasets] or [1]
+    sizes = [size for size in (3, 5, 7, 10, 20) if size < found.n_datasets]
     shares = " / ".join(chance(chances.subset[size]) for size in sizes)
     winner = found.leader if len(found.winners) == 1 else "one of the joint winners"
     text = [
@@ -40,7 +40,7 @@ def study_size(found: Findings) -> Section:
         ),
         Picture(
             "same_winner",
-            f"The chance of naming the same winner, from {stability.N_DRAWS:,} draws",
+            f"The chance of naming the same winner, from {stability.n_draws(found.ranks):,} draws",
             partial(dataset_figures.same_winner, chances),
         ),
     ]
@@ -174,7 +174,7 @@ def selections(found: Findings) -> Section:
 
 
 SECTIONS = {
-    "Size of the study": comparing(study_size, fewest_datasets=3),
+    "Size of the study": comparing(study_size, fewest_datasets=FEWEST_TO_TEST),
     "Telling two models apart": comparing(datasets_needed, fewest_datasets=FEWEST_TO_TEST),
     "Picking the datasets": comparing(cherry_picking, fewest_datasets=2),
     "Other selections": comparing(selections),

@@ -178,7 +178,7 @@ def _comparable(scored: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     if len(chosen) < len(scored):
         notes.append(
             "Where a model has several configurations, the one with the best validation score on "
-            f"each fold counts. That leaves out {plural(len(scored) - len(chosen), 'run')}."
+            f"each split counts. That leaves out {plural(len(scored) - len(chosen), 'run')}."
         )
     shared = on_shared_folds(chosen)
     if shared.empty:
@@ -188,7 +188,7 @@ def _comparable(scored: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
         )
     if len(left_out := chosen.drop(shared.index)):
         notes.append(
-            "Models are compared only on the folds that all of them finished. That leaves out "
+            "Models are compared only on the splits that all of them finished. That leaves out "
             f"{plural(len(left_out), 'run')} on {joined(left_out.dataset.unique())}."
         )
     return shared

@@ -42,7 +42,11 @@ class Study:
 
 
 def load_study(
-    results: TableSource, datasets: TableSource | None, encoding: str | None, decimal: str | None
+    results: TableSource,
+    datasets: TableSource | None,
+    encoding: str | None,
+    decimal: str | None,
+    metrics: Sequence[str] = (),
 ) -> Study:
     store = models = None
     if isinstance(results, str) and results in (EXAMPLE, WHOLE_EXAMPLE):
@@ -57,7 +61,7 @@ def load_study(
         facts = read_facts(Columns(described, "the study"))
     else:
         columns, facts, remarks = Columns(results, "the results", encoding, decimal), None, []
-    runs, notes = read_runs(columns)
+    runs, notes = read_runs(columns, metrics)
     names = list(runs.dataset.unique())
     tables = [facts_beside_results(columns) if facts is None else facts]
     if datasets is not None:

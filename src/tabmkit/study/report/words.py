@@ -18,7 +18,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def span(counts: Iterable[int], noun: str) -> str:
-    """ "3 folds", or "1 to 3 folds"."""
+    """ "3 seeds", or "1 to 3 seeds"."""
     ordered = sorted(counts)
     most = plural(ordered[-1], noun)
     return most if ordered[0] == ordered[-1] else f"{ordered[0]:,} to {most}"

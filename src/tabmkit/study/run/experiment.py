@@ -12,7 +12,7 @@ import numpy as np
 from tabmkit.executors import Result
 from tabmkit.objectives.metrics import metric_named
 from tabmkit.study.datasets.dataset import Split
-from tabmkit.study.run.measuring import score
+from tabmkit.study.run.measuring import score, scores_on_test
 from tabmkit.study.run.models import Model
 from tabmkit.study.run.store import Record, Store
 
@@ -127,10 +127,10 @@ class Experiment:
 
     def _ensemble(self, members: list[Record], split: Split) -> Record:
         predictions = list(map(self.store.predictions, members))
-        record: Record = {}
-        for key, part in (("val_score", "validation"), ("score", "test")):
-            mean = np.mean([each[part] for each in predictions], axis=0)
-            record[key] = score(self.metric.name, getattr(split, part).y, mean)
+        mean = {part: np.mean([p[part] for p in predictions], axis=0) for part in predictions[0]}
+        record = scores_on_test(self.metric.name, split.test.y, mean["test"])
+        if "validation" in mean:
+            record["val_score"] = score(self.metric.name, split.validation.y, mean["validation"])
         for key in ("fit_seconds", "predict_seconds", "n_parameters"):
             values = [member[key] for member in members]
             record[key] = None if None in values else sum(values)

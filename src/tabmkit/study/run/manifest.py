@@ -99,7 +99,10 @@ def update_manifest(store: Store, new: Record) -> None:
             f"{folder} holds results of another protocol ({changes}). Use a new folder."
         )
     for name, facts in new["datasets"].items():
-        changes = _changes(old["datasets"].get(name, facts), facts, DATASET_IDENTITY)
+        before = old["datasets"].get(name, facts)
+        if facts.pop("checksum_in_pandas_2") == before["checksum"]:
+            before["checksum"] = facts["checksum"]
+        changes = _changes(before, facts, DATASET_IDENTITY)
         if changes and not store.forget_if_failed(datasets=[name]):
             raise ValueError(
                 f"The dataset {name!r} has changed since its results in {folder} were made "
@@ -127,6 +130,7 @@ def _facts(source: Source, dataset: Dataset, models: list[Model]) -> Record:
         "rows": len(dataset.y),
         "features": dataset.X.shape[1],
         "checksum": dataset.checksum(),
+        "checksum_in_pandas_2": dataset.checksum(missing=None),
         "test_variances": variances,
         **{key: getattr(source, key) for key in ("openml_id", "openml_task", "year", "category")},
         "max_rows": source.max_rows,
@@ -138,15 +142,15 @@ def _test_rows(dataset: Dataset, fold: int, protocol: Protocol) -> np.ndarray:
         _, validation, test = dataset.split_indices(fold, protocol.cv_folds)
     except ValueError as error:
         raise ValueError(
-            f"Dataset {dataset.name!r} cannot give fold {fold + 1}. {str(error).rstrip('.')}. Use "
+            f"Dataset {dataset.name!r} cannot give split {fold + 1}. {str(error).rstrip('.')}. Use "
             "more rows, fewer folds or another split, and check that its task is right."
         ) from error
     metric = METRICS[protocol.metric(dataset.task)]
-    for y in (dataset.y[validation], dataset.y[test]):
+    for y in (dataset.y[validation if protocol.gives_validation else test], dataset.y[test]):
         if not metric.is_defined(y if dataset.n_classes else y[:, None], dataset.n_classes):
             remedy = "more rows, fewer folds or another split, or " * bool(dataset.n_classes)
             raise ValueError(
-                f"Dataset {dataset.name!r} cannot give fold {fold + 1}. Its held-out rows have "
+                f"Dataset {dataset.name!r} cannot give split {fold + 1}. Its held-out rows have "
                 f"{metric.undefined_for}, so {metric.name} is undefined. Use {remedy}another "
                 f"{dataset.task}_metric, or leave the dataset out."
             )

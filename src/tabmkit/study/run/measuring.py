@@ -17,9 +17,10 @@ import numpy as np
 import pandas as pd
 import psutil
 from sklearn.utils import check_array
+from sklearn.utils.validation import has_fit_parameter
 
 from tabmkit.estimators.base import TabMEstimator
-from tabmkit.objectives.metrics import metric_named
+from tabmkit.objectives.metrics import METRICS, metric_named
 from tabmkit.study.datasets.dataset import Rows
 
 
@@ -40,33 +41,39 @@ def measure(
     metric: str,
     n_classes: int,
     train: Rows,
-    validation: Rows,
+    validation: Rows | dict[str, np.ndarray],
     test: Rows | None,
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The measures and the predictions. A tuning trial has no `test`.
 
+    In place of validation rows, a model may get the training rows' `groups` or `times`.
     Modules travel by name, so `libraries` are imported as the call loads, before its limits start.
     """
     # scikit-learn imports its pandas support on first use, which must not count as fit time.
     check_array(pd.DataFrame([0.0]))
-    # A split by time or group can leave a class out of training, and nothing can stop on that.
-    known = np.isin(validation.y, train.y) if n_classes else np.ones(len(validation.y), bool)
+    if isinstance(validation, Rows):
+        # A split by time or group can leave a class out of training, and nothing can stop on that.
+        known = np.isin(validation.y, train.y) if n_classes else np.ones(len(validation.y), bool)
+        given = {"X_val": validation.X[known], "y_val": validation.y[known]}
+    else:
+        is_ours = isinstance(estimator, TabMEstimator)
+        given = {k: v for k, v in validation.items() if is_ours or has_fit_parameter(estimator, k)}
     with warnings.catch_warnings(action="ignore"):
-        _, fit_seconds = timed(
-            lambda: estimator.fit(*train, X_val=validation.X[known], y_val=validation.y[known])
-        )
-        predictions = {"validation": _predict(estimator, validation, n_classes)}
+        _, fit_seconds = timed(lambda: estimator.fit(*train, **given))
+        predictions = {}
         measures = {
-            "val_score": score(metric, validation.y, predictions["validation"]),
             "fit_seconds": fit_seconds,
             "n_parameters": getattr(estimator, "fit_report_", {}).get("n_parameters"),
             "versions": versions(libraries),
             "machine": _machine(),
         }
+        if isinstance(validation, Rows):
+            predictions["validation"] = _predict(estimator, validation, n_classes)
+            measures["val_score"] = score(metric, validation.y, predictions["validation"])
         if test is not None:
             measures["preset_settings"] = _preset_settings(estimator)
             predictions["test"], seconds = timed(lambda: _predict(estimator, test, n_classes))
-            measures["score"] = score(metric, test.y, predictions["test"])
+            measures |= scores_on_test(metric, test.y, predictions["test"])
             measures |= {"predict_seconds": seconds, "rows_per_second": len(test.y) / seconds}
     return measures, predictions
 
@@ -74,6 +81,14 @@ def measure(
 def score(metric: str, y: np.ndarray, prediction: np.ndarray) -> float:
     score = metric_named(metric)
     return score(y[:, None] if score.task == "regression" else y, prediction)
+
+
+def scores_on_test(metric: str, y: np.ndarray, prediction: np.ndarray) -> dict[str, Any]:
+    """With every other metric that is defined there, so that a report needs no new fit for it."""
+    task = metric_named(metric).task
+    every = {name: score(name, y, prediction) for name in METRICS if METRICS[name].task == task}
+    defined = {name: value for name, value in every.items() if np.isfinite(value)}
+    return {"score": score(metric, y, prediction), "scores": defined}
 
 
 def versions(libraries: Iterable[ModuleType | Library]) -> dict[str, str]:

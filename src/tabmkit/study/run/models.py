@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pkgutil import resolve_name
-from typing import Any, cast
+from typing import Any
 
 from sklearn.utils.validation import has_fit_parameter
 
@@ -87,8 +87,7 @@ class Model:
 
     def describe(self, task: str) -> dict[str, Any]:
         if self.raw:
-            stopping = "Stopping was left to the estimator, which was given the validation rows."
-            return {"settings": self.settings, "space": {}, "stopping": stopping}
+            return _left_to_itself(self.settings)
         tuned_under = self.protocol.name if self.n_trials else None
         return describe(self.name, task, self._settings(task, {}), tuned_under, self.settings)
 
@@ -99,9 +98,9 @@ class Model:
 
     def _raw_estimator(self, offered: dict[str, Any]) -> Any:
         kind = resolve_name(self.name) if "." in self.name else None
-        if not has_fit_parameter(kind, "X_val"):
+        if not kind or (self.protocol.gives_validation and not has_fit_parameter(kind, "X_val")):
             raise ValueError("Only an import path whose fit takes X_val can be raw. Remove raw.")
-        estimator = cast(type, kind)()
+        estimator = kind()
         taken = {name: offered[name] for name in offered.keys() & estimator.get_params()}
         return estimator.set_params(**self.settings | taken)
 
@@ -119,12 +118,15 @@ class Model:
         return list(filter(find_spec, (*EVERY_MODEL_USES, *find(self.name).libraries)))
 
 
+def _left_to_itself(settings: dict[str, Any]) -> dict[str, Any]:
+    return {"settings": settings, "space": {}, "stopping": "Stopping was left to the estimator."}
+
+
 def describe_stored(identity: dict[str, Any], protocol: Protocol, task: str) -> dict[str, Any]:
     """Describe a model from a folder's manifest. Reading a folder never imports what it names."""
     name, settings = identity["name"], identity["settings"]
     if "." in name:
-        stopping = "Stopping was left to the estimator."
-        return {"settings": settings, "space": {}, "stopping": stopping}
+        return _left_to_itself(settings)
     trials, stored = identity["trials"], identity["protocol_settings"]
     model = Model(name, name, protocol, settings, trials=trials, stored_protocol_settings=stored)
     return model.describe(task)

@@ -131,6 +131,8 @@ def _model(entry: dict[str, Any], protocol: Protocol) -> Model:
         raise ValueError(f"Model {label!r}: {error}") from error
     options = _given(entry, [*keys.BUDGET, "raw"])
     model = Model(entry["name"], label, protocol, settings, task=task, **options)
+    if model.trials and not protocol.gives_validation:
+        raise ValueError("This protocol has no validation rows to tune on. Remove trials.")
     if protocol.cv_folds and model.folds > protocol.cv_folds:
         raise ValueError(
             f"This protocol has {protocol.cv_folds} folds. Lower folds to that or less."

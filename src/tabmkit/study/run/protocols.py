@@ -14,6 +14,7 @@ class Protocol:
     ensemble_size: int = 1
     cv_folds: int | None = None  # cross-validation's folds; None for 64/16/20 splits
     stops_on_metric: bool = False  # early stopping watches the study's metric
+    gives_validation: bool = True  # else a model gets those rows too, and their groups or times
     time_limit: float | None = None
     memory_limit_gb: float | None = None
 
@@ -25,6 +26,7 @@ PROTOCOLS = {
     protocol.name: protocol
     for protocol in (
         Protocol("defaults", "log_loss"),
+        Protocol("plain", "log_loss", gives_validation=False),
         Protocol(
             "tabm",
             "accuracy",

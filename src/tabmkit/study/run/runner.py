@@ -27,7 +27,7 @@ APART_FROM_TORCH = {"lightgbm", "xgboost"}
 
 class Fold(NamedTuple):
     split: Split
-    shared: list[Shared]  # the same three parts, as the executor holds them
+    shared: list[Shared]  # the three parts that `measure` takes, as the executor holds them
     n_classes: int
 
 
@@ -117,7 +117,8 @@ def _with_folds(
             raise ValueError(f"The dataset {name!r} changed while the study ran. Restore it.")
         for index, of_fold in groupby(of_dataset, lambda experiment: experiment.fold):
             split = dataset.split(index, plan.protocol.cv_folds)
-            fold = Fold(split, list(map(executor.share, split)), dataset.n_classes)
+            parts = split if plan.protocol.gives_validation else (*dataset.whole(index), split.test)
+            fold = Fold(split, list(map(executor.share, parts)), dataset.n_classes)
             yield from ((experiment, fold) for experiment in of_fold)
 
 

@@ -50,7 +50,9 @@ class Store:
 
     def tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The results of the final runs so far, and the datasets."""
-        results = pd.DataFrame(list(self.records["runs"].values()), columns=RESULT_COLUMNS)
+        runs = list(self.records["runs"].values())
+        others = pd.DataFrame([run.get("scores", {}) for run in runs])
+        results = pd.DataFrame(runs, columns=RESULT_COLUMNS).join(others)
         results = results.astype(dict.fromkeys([*MEASURES, "n_parameters"], float))
         datasets = pd.DataFrame(
             [
