@@ -8,15 +8,6 @@ constexpr Index kMostFloatsInGroups = Index{1} << 23;
 // Below this many multiplications, waking a thread takes longer than the work it would take on.
 constexpr Index kLeastSharedWork = 2'000'000;
 
-std::uint32_t noise_key(std::uint64_t seed, std::uint64_t step, Index member, Index depth) {
-    std::uint64_t key = seed;
-    for (const auto part : {step, std::uint64_t(member), std::uint64_t(depth)}) {
-        key = (key + part) * 0x9e3779b97f4a7c15;
-        key ^= key >> 32;
-    }
-    return std::uint32_t(key);
-}
-
 void add_matrix(const Kernels& kernels, Matrix<const float> x, Matrix<float> total) {
     for (Index i = 0; i < x.rows; i++) kernels.blend(1, x.row(i), 1, total.row(i));
 }
@@ -33,24 +24,19 @@ struct Backpropagation::Group {
 
 struct Backpropagation::Workspace {
     Workspace(const Network& network, Index n_rows)
-        : embedding(network.layout, n_rows),
+        : pass(network, Forward::Purpose::training, n_rows),
           one_hot(network.layout, network.values, network.kernels),
-          adapted(n_rows, network.layout.d_embedded()),
-          outputs(n_rows, network.layout.d_out),
+          input_gradient(n_rows, network.layout.d_embedded()),
           gradient{{n_rows, network.layout.widest}, {n_rows, network.layout.widest}},
           rows(std::size_t(n_rows)) {
-        for (const Block& block : network.layout.layers) {
-            z.emplace_back(n_rows, block.width);
-            hidden.emplace_back(n_rows, block.width);
-            sums.emplace_back(2, block.width);
-        }
+        for (const Block& block : network.layout.layers) sums.emplace_back(2, block.width);
     }
 
-    EmbeddingTile embedding;
+    Forward pass;
     OneHot one_hot;
-    Matrix<const float> embedded{}, first_input{};
-    Buffer adapted, outputs, gradient[2];
-    std::vector<Buffer> z, hidden, sums;  // by block: Z, U', and t and q
+    Matrix<float> outputs{};
+    Buffer input_gradient, gradient[2];
+    std::vector<Buffer> sums;  // by block: t and q
     std::vector<Index> rows;
 };
 
@@ -186,47 +172,23 @@ void Backpropagation::run_member(Index member, Span<const std::int32_t> batch, s
         for (Index i = 0; i < tile.size; i++)
             workspace.rows[i] = checked_index(batch[start + i], rows_.inputs.numeric.rows,
                                               "A row number is out of range.");
-        forward(tile, step, workspace);
+        workspace.outputs = forward(tile, step, workspace);
         group.loss += differentiate_loss(tile, batch.size, workspace);
         backward(tile, group, workspace);
     }
     finish_vectors(member, group, workspace);
 }
 
-void Backpropagation::forward(const Tile& tile, std::uint64_t step, Workspace& workspace) {
-    const Kernels& kernels = network_.kernels;
+Matrix<float> Backpropagation::forward(const Tile& tile, std::uint64_t step, Workspace& workspace) {
     const auto [numeric, codes] = rows_.inputs;
-    const Index m = layout_.n_numeric, n = tile.size;
-    for (Index i = 0; i < n; i++) {
-        const Index row = workspace.rows[i];
-        std::copy_n(numeric.row(row).data, m, workspace.embedding.x.row(i).data);
-        if (!bins_.empty()) std::copy_n(&bins_[row * m], m, workspace.embedding.bins_of(i).data);
-        Code* const kept = batch_codes_.data() + tile.member * codes.columns * capacity_;
+    Code* const kept = batch_codes_.data() + tile.member * codes.columns * capacity_;
+    for (Index i = 0; i < tile.size; i++)
         for (Index j = 0; j < codes.columns; j++)
-            kept[j * capacity_ + tile.start + i] = codes(row, j);
-    }
-    auto x = workspace.embedded = network_.embedding.forward(workspace.embedding, n);
-    if (const Tensor& r = layout_.layers[0].r; r.exists()) {
-        kernels.adapt(x, r.in(network_.values, tile.member).row(0), workspace.adapted.top(n));
-        x = workspace.adapted.top(n);
-    }
-    workspace.first_input = x;
-
-    for (Index depth = 0; depth < Index(layout_.layers.size()); depth++) {
-        const auto z = workspace.z[depth].top(n), hidden = workspace.hidden[depth].top(n);
-        network_.multiply(x, network_.dense_weight(depth, tile.member), z,
-                          depth > 0 ? kSparseLeft : 0u);
-        if (depth == 0 && codes.columns > 0)
-            for (Index i = 0; i < n; i++)
-                workspace.one_hot.forward(codes.row(workspace.rows[i]), tile.member, z.row(i));
-        Activation activation = network_.activation(depth, tile.member);
-        activation.dropout = dropout_;
-        activation.noise =
-            noise_key(seed_, step, tile.member, depth) + std::uint32_t(tile.start * z.columns);
-        kernels.activate_for_training(activation, z, hidden);
-        x = hidden;
-    }
-    network_.apply_head(x, tile.member, workspace.outputs.top(n));
+            kept[j * capacity_ + tile.start + i] = codes(workspace.rows[i], j);
+    const Index m = numeric.columns;
+    workspace.pass.embed(rows_.inputs, {workspace.rows.data(), tile.size},
+                         {bins_.data(), bins_.empty() ? 0 : numeric.rows, m, m});
+    return workspace.pass.run(tile.member, 1, {dropout_, seed_, step, tile.start});
 }
 
 double Backpropagation::differentiate_loss(const Tile& tile, Index batch_size,
@@ -254,9 +216,8 @@ void Backpropagation::backward(const Tile& tile, Group& group, Workspace& worksp
     };
     const unsigned after_first_tile = tile.start > 0 ? kAccumulate : 0u;
 
-    const auto outputs = workspace.outputs.top(n);
-    network_.multiply(outputs, workspace.hidden[last].top(n),
-                      layout_.head_weight.in(gradients_, member),
+    const auto outputs = workspace.outputs;
+    network_.multiply(outputs, workspace.pass.x.back(), layout_.head_weight.in(gradients_, member),
                       kTransposeLeft | after_first_tile);
     network_.multiply(outputs, layout_.head_weight.in(network_.values, member),
                       gradient_after(last));
@@ -266,7 +227,7 @@ void Backpropagation::backward(const Tile& tile, Group& group, Workspace& worksp
         const auto gradient = gradient_after(depth);
         Activation activation = network_.activation(depth, member);
         activation.dropout = dropout_;
-        kernels.activate_backward(activation, workspace.z[depth].top(n), gradient,
+        kernels.activate_backward(activation, workspace.pass.z[depth], gradient,
                                   workspace.sums[depth].all());
 
         const bool is_shared = block.weight.copies == 1;
@@ -278,19 +239,21 @@ void Backpropagation::backward(const Tile& tile, Group& group, Workspace& worksp
                                (is_shared && member > group.first_member ? kAccumulate : 0u);
         const auto transposed = transposed_[depth][is_shared ? 0 : member].all();
         if (depth > 0) {
-            network_.multiply(workspace.hidden[depth - 1].top(n), gradient, weight_gradient,
+            network_.multiply(workspace.pass.x[depth], gradient, weight_gradient,
                               flags | kSparseLeft);
             network_.multiply(gradient, transposed, gradient_after(depth - 1), kSparseLeft);
             continue;
         }
-        network_.multiply(workspace.first_input, gradient, weight_gradient, flags);
+        network_.multiply(workspace.pass.x[0], gradient, weight_gradient, flags);
         if (layout_.embedding == EmbeddingKind::none && !block.r.exists()) return;
-        const auto input_gradient = workspace.adapted.top(n);
+        const auto input_gradient = workspace.input_gradient.top(n);
         network_.multiply(gradient, transposed, input_gradient, kSparseLeft);
         if (block.r.exists())
-            kernels.adapt_backward(workspace.embedded, block.r.in(network_.values, member).row(0),
-                                   input_gradient, block.r.in(gradients_, member).row(0));
-        network_.embedding.backward(workspace.embedding, input_gradient, group.embedding.all());
+            kernels.adapt_backward(workspace.pass.embedded,
+                                   block.r.in(network_.values, member).row(0), input_gradient,
+                                   block.r.in(gradients_, member).row(0));
+        network_.embedding.backward(workspace.pass.embedding, input_gradient,
+                                    group.embedding.all());
     }
 }
 

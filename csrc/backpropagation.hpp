@@ -17,8 +17,8 @@
 #include <memory>
 #include <vector>
 
+#include "forward.hpp"
 #include "losses.hpp"
-#include "network.hpp"
 
 namespace tabmkit {
 
@@ -49,7 +49,7 @@ class Backpropagation {
     Workspace& workspace(Index seat);
     void run_member(Index member, Span<const std::int32_t> batch, std::uint64_t step, Group& group,
                     Workspace& workspace);
-    void forward(const Tile& tile, std::uint64_t step, Workspace& workspace);
+    Matrix<float> forward(const Tile& tile, std::uint64_t step, Workspace& workspace);
     double differentiate_loss(const Tile& tile, Index batch_size, Workspace& workspace) const;
     void backward(const Tile& tile, Group& group, Workspace& workspace);
     void finish_vectors(Index member, Group& group, Workspace& workspace);

@@ -7,10 +7,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "backpropagation.hpp"
 #include "encoder.hpp"
 #include "instruction_sets.hpp"
-#include "optimizer.hpp"
+#include "trainer.hpp"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -61,47 +60,17 @@ struct BoundRows {
     std::optional<Array<const float, 1>> weights;
 };
 
-// `state` has four rows: the gradients, Adam's two moments (Muon's in the first), the average.
-struct Trainer {
-    Trainer(BoundNetwork& bound, Array<float, 2> state_array, BoundRows bound_rows, Loss loss,
-            float dropout, std::uint64_t seed, OptimizerSettings settings, ThreadPool& pool)
+struct BoundTrainer {
+    BoundTrainer(BoundNetwork& bound, Array<float, 2> state_array, BoundRows bound_rows, Loss loss,
+                 float dropout, std::uint64_t seed, OptimizerSettings settings, ThreadPool& pool)
         : state(state_array),
           rows(std::move(bound_rows)),
-          backpropagation(bound.network, row(0), rows.views(), std::move(loss), dropout, seed,
-                          pool),
-          optimizer(bound.network, {bound.network.values, row(0), row(1), row(2), row(3)},
-                    std::move(settings), pool) {}
-
-    Span<float> row(Index i) const {
-        require(state.shape(0) == 4, "The optimizer's state needs four rows.");
-        return matrix(state).row(i);
-    }
-
-    // A step for each rate factor, on the batches from `start` on, until `seconds` have passed.
-    std::vector<float> run(const Array<const std::int32_t, 2>& orders, Index start,
-                           Index batch_size, Index first_step,
-                           const std::vector<float>& rate_factors, double seconds) {
-        const auto all = matrix(orders);
-        require(batch_size > 0 && start >= 0 && first_step >= 0, "A count is out of range.");
-        const auto began = std::chrono::steady_clock::now();
-        std::vector<float> losses;
-        for (const float rate_factor : rate_factors) {
-            checked_index(start, all.columns, "There are more rates than batches.");
-            const Index step = first_step + Index(losses.size());
-            const auto batch = all.slice_columns(start, smaller(batch_size, all.columns - start));
-            losses.push_back(backpropagation.run(batch, std::uint64_t(step)));
-            optimizer.run(step, rate_factor);
-            start += batch.columns;
-            if (std::chrono::steady_clock::now() - began > std::chrono::duration<double>(seconds))
-                break;
-        }
-        return losses;
-    }
+          trainer(bound.network, matrix(state), rows.views(), std::move(loss), dropout, seed,
+                  std::move(settings), pool) {}
 
     Array<float, 2> state;
     BoundRows rows;
-    Backpropagation backpropagation;
-    Optimizer optimizer;
+    Trainer trainer;
 };
 
 // For the tests of each instruction set's product.
@@ -180,7 +149,7 @@ void bind_prediction(nb::module_& module) {
             "predict",
             [](const BoundNetwork& self, const Array<const float, 2>& numeric,
                const Array<const Code, 2>& codes, const Array<float, 2>& out, ThreadPool* pool) {
-                self.network.predict({matrix(numeric), matrix(codes)}, matrix(out), pool);
+                predict(self.network, {matrix(numeric), matrix(codes)}, matrix(out), pool);
             },
             "numeric"_a, "codes"_a, "out"_a.noconvert(), "pool"_a = nb::none(), Unlocked());
 
@@ -232,20 +201,28 @@ void bind_training(nb::module_& module) {
         .def(nb::init<float, float, float, float, Index, std::vector<Round>, float, Index>(),
              "learning_rate"_a, "weight_decay"_a, "bin_decay"_a, "gradient_clip"_a,
              "average_steps"_a, "muon_rounds"_a, "muon_rate_ratio"_a, "first_muon_rows"_a);
-    nb::class_<Trainer>(module, "Trainer")
+    nb::class_<BoundTrainer>(module, "Trainer")
         .def(nb::init<BoundNetwork&, Array<float, 2>, BoundRows, Loss, float, std::uint64_t,
                       OptimizerSettings, ThreadPool&>(),
              "network"_a, "state"_a.noconvert(), "rows"_a, "loss"_a, "dropout"_a, "seed"_a,
              "settings"_a, "pool"_a, nb::keep_alive<1, 2>(), nb::keep_alive<1, 9>())
         .def(
-            "note_new_rows", [](Trainer& self) { self.backpropagation.note_new_rows(); },
+            "note_new_rows",
+            [](BoundTrainer& self) { self.trainer.backpropagation.note_new_rows(); }, Unlocked())
+        .def(
+            "run",
+            [](BoundTrainer& self, const Array<const std::int32_t, 2>& orders, Index start,
+               Index batch_size, Index first_step, const std::vector<float>& rate_factors,
+               double seconds) {
+                return self.trainer.run(matrix(orders), start, batch_size, first_step, rate_factors,
+                                        seconds);
+            },
+            "orders"_a, "start"_a, "batch_size"_a, "first_step"_a, "rate_factors"_a, "seconds"_a,
             Unlocked())
-        .def("run", &Trainer::run, "orders"_a, "start"_a, "batch_size"_a, "first_step"_a,
-             "rate_factors"_a, "seconds"_a, Unlocked())
         .def(
             "compute_gradients",
-            [](Trainer& self, const Array<const std::int32_t, 2>& batch, std::uint64_t step) {
-                return self.backpropagation.run(matrix(batch), step);
+            [](BoundTrainer& self, const Array<const std::int32_t, 2>& batch, std::uint64_t step) {
+                return self.trainer.backpropagation.run(matrix(batch), step);
             },
             "batch"_a, "step"_a, Unlocked());
 }

@@ -80,7 +80,8 @@ void Encoder::transform(Matrix<const double> numbers, Matrix<const Code> codes,
             for (const Index column : lookup.columns)
                 checked_index(column, codes.columns, kNoColumn);
             for (Index i = start; i < end; i++)
-                std::copy_n(look_up(lookup, codes.row(i)), lookup.width, &numeric(i, place));
+                std::copy_n(look_up(lookup, codes.row(i)), lookup.width,
+                            numeric.row(i).slice(place, lookup.width).data);
             place += lookup.width;
         }
         place = 0;

@@ -52,6 +52,11 @@ class Buffer {
     Matrix<float> view_{};
 };
 
+template <class From, class To>
+void copy(Span<From> x, Span<To> out) {
+    std::copy_n(x.data, x.size, out.slice(0, x.size).data);
+}
+
 inline void fill(Span<float> x, float value) { std::fill_n(x.data, x.size, value); }
 
 inline void fill(Matrix<float> x, float value) {

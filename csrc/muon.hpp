@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "network.hpp"
+#include "thread_pool.hpp"
 
 namespace tabmkit {
 

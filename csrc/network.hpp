@@ -1,13 +1,14 @@
-// A network over values that Python owns: the pieces of its forward pass, and prediction.
+// A network over values that Python owns: its weights as the passes read them.
 #pragma once
 
 #include <vector>
 
 #include "embedding.hpp"
 #include "one_hot.hpp"
-#include "thread_pool.hpp"
 
 namespace tabmkit {
+
+constexpr Index kMostTileRows = 256;
 
 struct Inputs {
     Matrix<const float> numeric;
@@ -23,9 +24,6 @@ class Network {
     void refresh();
     void check(const Inputs& inputs) const;
 
-    // The members' raw outputs, (rows, k * d_out). Without a pool, on the calling thread.
-    void predict(const Inputs& inputs, Matrix<float> out, ThreadPool* pool) const;
-
     void multiply(Matrix<const float> left, Matrix<const float> right, Matrix<float> out,
                   unsigned flags = 0) const;
     Matrix<const float> dense_weight(Index depth, Index member) const;
@@ -33,7 +31,7 @@ class Network {
     void apply_head(Matrix<const float> hidden, Index member, Matrix<float> out) const;
 
     // As many rows as keep one member's activations in the second cache.
-    Index tile_rows() const { return layout.widest > 256 ? 256 : 128; }
+    Index tile_rows() const { return layout.widest > 256 ? kMostTileRows : 128; }
 
     const Layout layout;
     const Span<float> values;
@@ -41,9 +39,6 @@ class Network {
     Embedding embedding;
 
   private:
-    struct Workspace;
-    void predict_tile(const Inputs& inputs, Matrix<float> out, Workspace& workspace) const;
-
     Buffer ones_;                // in the place of an absent adapter
     std::vector<Buffer> heads_;  // each member's as (width, d_out), when d_out is large
 };

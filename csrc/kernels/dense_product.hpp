@@ -51,7 +51,7 @@ TABMKIT_INLINE Vector multiply_add(Vector sum, const float* left, Vector right) 
 
 // Rows 2k and 2k + 1 become row k.
 Matrix<const float> pack_rows(Matrix<const float> x, float* scratch) {
-    const Index width = padded(x.columns);
+    const Index width = x.columns = padded(x.columns);
     for (Index k = 0; k < x.rows; k += 2)
         for (Index j = 0; j < width; j += kLanes) {
             const Bits second = k + 1 < x.rows ? to_bfloat16(load(&x(k + 1, j))) : Bits{};
