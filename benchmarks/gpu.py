@@ -22,10 +22,10 @@ import torch
 from benchmarks.datasets import Split, error_on, generated
 from benchmarks.tables import markdown
 from tabmkit import TabMRegressor
+from tabmkit.backends.settings import STEP_VARIABLE
+from tabmkit.backends.threads import count_threads
+from tabmkit.backends.torch.devices import has_fast_bfloat16
 from tabmkit.executors import open_executor
-from tabmkit.training.devices import has_fast_bfloat16
-from tabmkit.training.settings import STEP_VARIABLE
-from tabmkit.training.threads import count_threads
 
 ROOT = Path(__file__).parents[1]
 # The rest of the eight minutes is for this process's start and for the last worker's.

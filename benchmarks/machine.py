@@ -6,9 +6,9 @@ from importlib.metadata import version
 
 import torch
 from cpuinfo import get_cpu_info
+from tabmkit.training.processor import gains_from_bfloat16
 
 from tabmkit.backends.native.core import choose_isa
-from tabmkit.training.processor import gains_from_bfloat16
 
 
 def describe(*packages: str) -> str:

@@ -16,7 +16,7 @@ from benchmarks.official import OfficialTabM
 from benchmarks.records import recorded
 from benchmarks.tables import markdown
 from tabmkit import TabMClassifier, TabMRegressor
-from tabmkit.training.devices import has_fast_bfloat16
+from tabmkit.backends.torch.devices import has_fast_bfloat16
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ import pytest
 import torch
 from scipy.special import softmax
 
+from tabmkit.backends.torch.losses import get_loss
 from tabmkit.objectives.metrics import get_metric
 from tabmkit.objectives.objective import OBJECTIVES, get_objective
-from tabmkit.training.losses import get_loss
 
 SUFFIXES = {"quantile": ":0.1,0.9", "tweedie": ":1.3"}
 LOSSES = [(o.name + SUFFIXES.get(o.name, ""), o.task) for o in OBJECTIVES.values()]

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 import torch
 
+from tabmkit.backends.torch.rows import Rows
 from tabmkit.baselines import make_baseline
 from tabmkit.baselines.networks.fitting import EMBEDDING, TRAINING
 from tabmkit.baselines.networks.inputs import Features
-from tabmkit.training.data import Rows
 
 SMALL = {
     "n_estimators": 15,

@@ -6,6 +6,8 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from tabmkit import nn
+from tabmkit.backends.settings import TrainingSettings
+from tabmkit.backends.torch.optimizer import Optimizer
 from tabmkit.baselines.networks import trompt
 from tabmkit.baselines.networks.autoint import AutoInt
 from tabmkit.baselines.networks.dcnv2 import DCNv2
@@ -15,8 +17,6 @@ from tabmkit.baselines.networks.inputs import Features, Flat, Tokens
 from tabmkit.baselines.networks.mlp_mixer import Mixing
 from tabmkit.baselines.networks.snn import SNN
 from tabmkit.baselines.networks.t2g_former import Graph, GraphAttention
-from tabmkit.training.optim.optimizer import Optimizer
-from tabmkit.training.settings import TrainingSettings
 
 
 def tokens_read(function, n_tokens, d):

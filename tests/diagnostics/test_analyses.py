@@ -10,9 +10,9 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
+from tabmkit.diagnostics.adapters import remove_first_adapter
 
 from tabmkit import TabMClassifier, TabMRegressor, diagnostics, nn
-from tabmkit.diagnostics.adapters import remove_first_adapter
 from tabmkit.diagnostics.experiment import Experiment
 
 TINY = {

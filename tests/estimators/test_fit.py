@@ -7,11 +7,11 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import f1_score, log_loss, mean_absolute_error, roc_auc_score
+from tabmkit.fitting.pytorch.prediction import on_device
 
 import tabmkit
 from tabmkit import TabMClassifier, TabMRegressor
 from tabmkit.fitting import progress
-from tabmkit.fitting.pytorch.prediction import on_device
 
 SMALL = {"k": 3, "n_blocks": 2, "d_block": 24, "n_bags": 1, "random_state": 0}
 SMALL |= {"max_epochs": 10, "batch_size": 48, "learning_rate": 0.005}

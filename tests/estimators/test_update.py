@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from tabmkit.fitting.weights import to_network
 
 import tabmkit
 from tabmkit import TabMClassifier, TabMRegressor
@@ -14,7 +15,6 @@ from tabmkit.fitting.dataset import read_dataset
 from tabmkit.fitting.updating.encoder import widened, with_new_statistics
 from tabmkit.fitting.updating.lineage import hold_out
 from tabmkit.fitting.updating.weights import config_of, trainable
-from tabmkit.fitting.weights import to_network
 from tabmkit.tables.new_levels import with_new_levels
 
 RELEASE = Path(__file__).parents[1] / "release" / "0.1.0"

@@ -5,13 +5,13 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from scipy.stats import ks_2samp
+from tabmkit.fitting.weights import fit_edges, initial_weights
 
 from tabmkit import TabMRegressor, load
 from tabmkit.backends.native import core as native
+from tabmkit.backends.torch.modules import build_module
 from tabmkit.fitting import backend
 from tabmkit.fitting.config import Config
-from tabmkit.fitting.pytorch.modules import build_module
-from tabmkit.fitting.weights import fit_edges, initial_weights
 
 SMALL = {"preset": "fast", "d_block": 16, "max_epochs": 2, "random_state": 0, "device": "cpu"}
 X = np.random.default_rng(0).normal(size=(200, 3))

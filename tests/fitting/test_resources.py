@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from tabmkit.fitting.pytorch.prediction import on_device
 
 from tabmkit import TabMRegressor
+from tabmkit.backends.process_group import SINGLE_PROCESS
 from tabmkit.baselines import make_baseline
 from tabmkit.fitting import resources
 from tabmkit.fitting.dataset import read_dataset
 from tabmkit.fitting.options import FitOptions
-from tabmkit.fitting.pytorch.prediction import on_device
 from tabmkit.training import devices
-from tabmkit.training.process_group import SINGLE_PROCESS
 
 X = np.random.default_rng(0).normal(size=(20_000, 8))
 Y = X[:, 0] + X[:, 1] ** 2

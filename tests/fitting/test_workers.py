@@ -147,7 +147,7 @@ expected = model.fit(X, y).predict(X)
 if not (child := os.fork()):
     is_same = (model.fit(X, y).predict(X) == expected).all()
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    from tabmkit.training.threads import count_threads
+    from tabmkit.backends.threads import count_threads
     os._exit(0 if is_same and count_threads(None) == count_threads(4) == 1 else 1)
 assert os.waitpid(child, 0)[1] == 0
 model.save(r"{tmp_path / "model.tabm"}")

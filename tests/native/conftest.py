@@ -13,13 +13,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tabmkit.backends.interface import EncodedRows
+from tabmkit.backends.native.backend import NativeStep
 from tabmkit.backends.native.core import core, why_missing
 from tabmkit.fitting.config import Config
-from tabmkit.fitting.weights import fit_edges, initial_weights
+from tabmkit.network.spec import Network
 from tabmkit.objectives.head import Head
 from tabmkit.objectives.objective import get_objective
-from tabmkit.training.disk_rows import EncodedRows
-from tabmkit.training.steps.native import NativeStep
 
 assert core is not None, f"These tests need the native core, but {why_missing}."
 
@@ -70,8 +70,9 @@ class Case:
             self.objective, self.width = replace(self.objective, head=head), head.width
             labels = np.column_stack([self.rows.target, rng.normal(0, 0.3, (N_ROWS, head.n_terms))])
             self.rows = self.rows._replace(target=labels.astype(np.float32))
-        self.edges = fit_edges(config, numeric[:30])  # so that the outer bins extrapolate
-        start = initial_weights(config, self.n_numeric, self.edges, sizes, self.width, 0)
+        embedding = config.fit_embedding(numeric[:30])  # so that the outer bins extrapolate
+        self.spec = config.spec(embedding, sizes, self.width)
+        start = self.spec.untrained(0).weights
         spread = 0.8 / np.sqrt(config.d_block)
         self.weights = {
             name: (array + spread * rng.normal(size=array.shape)).astype(np.float32)
@@ -81,39 +82,22 @@ class Case:
         self.orders = np.array([rng.permutation(N_ROWS) for _ in range(n_orders)], np.int32)
 
     def native(self, isa="baseline", n_threads=1, **changes):
-        arguments = {"dropout": self.config.dropout, "seed": SEED, "isa": isa}
-        arguments |= {"rows": self.rows, "pool": core.ThreadPool(n_threads)} | changes
-        return NativeStep(
-            self.weights,
-            self.cardinalities,
-            self.edges,
-            objective=self.objective,
-            settings=self.config,
-            **arguments,
-        )
+        arguments = {"rows": self.rows, "objective": self.objective, "settings": self.config}
+        arguments |= {"seed": SEED, "isa": isa, "pool": core.ThreadPool(n_threads)} | changes
+        return NativeStep(Network(self.spec, self.weights), **arguments)
 
-    def plain(self, step_type=None):
+    def plain(self):
         import torch
 
-        from tabmkit.fitting.pytorch.modules import build_module
-        from tabmkit.training.data import Rows
-        from tabmkit.training.losses import behind_head, get_loss
-        from tabmkit.training.steps.plain import PlainStep
+        from tabmkit.backends.torch.modules import to_module
+        from tabmkit.backends.torch.rows import Rows
+        from tabmkit.backends.torch.step import TorchStep
 
-        with torch.random.fork_rng([]):
-            shape = self.n_numeric, self.edges, self.cardinalities, self.width
-            module = build_module(self.config, *shape)
+        module = to_module(Network(self.spec, self.weights), self.config.dropout)
         rows = Rows.from_arrays(torch.device("cpu"), *self.rows)
-        loss = get_loss(self.config.loss, self.objective.task)
-        if self.objective.head:
-            loss = behind_head(loss, self.objective.head, self.objective.task)
-        step = (step_type or PlainStep)(
-            module, rows, loss, self.config, torch.float32, torch.Generator()
+        return TorchStep(
+            module, rows, self.objective, self.config, torch.float32, 0, spec=self.spec
         )
-        step.load_weights(self.weights)
-        if "average" in step.running:
-            step.running["average"].copy_(step.values)
-        return step
 
 
 @pytest.fixture

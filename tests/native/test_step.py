@@ -110,7 +110,6 @@ def test_every_head(head, case, isa, reference):
 
 def tuned_gradients(case):
     import torch
-
     from tabmkit.training.steps.tuned import TunedStep
 
     step = case.plain(TunedStep)

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 from tabmkit.features.encoder import Curve, Encoder, Flag, Levels, Lookup, lookup_keys
+from tabmkit.network.spec import Network, NetworkSettings
 from tabmkit.runtime import Predictor
-from tabmkit.runtime.network import Embedding, Layer, Network, Pipeline
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables import infer_schema, infer_target
 
 VARIANTS = ["tabm", "mini", "packed", "naive"]
@@ -63,39 +64,18 @@ def draw_encoder(rng, table, n_levels):
     return Encoder(tuple(curves), tuple(lookups), tuple(flags), tuple(levels))
 
 
-def draw_network(rng, m, n_one_hot, n_outputs, variant="tabm", embedding="piecewise", k=3):
-    def normal(*shape, scale=1.0):
-        return (scale * rng.normal(size=shape)).astype(np.float32)
-
-    e, f, n_bins, d = (1 if embedding == "none" else 4), 3, 5, 11
-    edges = np.sort(normal(m, n_bins - 1))
-    slope = normal(m, n_bins, e, scale=0.5)
-    # Real embeddings are continuous: the intercept makes up for each change of slope.
-    jumps = np.pad(-np.diff(slope, axis=1) * edges[..., None], ((0, 0), (1, 0), (0, 0)))
-    intercept = normal(m, 1, e) + jumps.cumsum(axis=1)
-    edges[::2, -2:] = np.inf
-    linear = {"weight": normal(m, e), "bias": normal(m, e)}
-    arrays = {
-        "none": {},
-        "piecewise": {"edges": edges, "slope": slope, "intercept": intercept},
-        "periodic": linear | {"frequency": normal(m, f), "weight": normal(m, 2 * f, e)},
-        "periodic-lite": {"frequency": normal(m, f), "weight": normal(2 * f, e), "bias": normal(e)},
-        "linear-relu": linear,
-        "cosine": linear | {"frequency": normal(m, e - 1), "phase": normal(m, e - 1)},
-    }[embedding]
-    blocks = []
-    for index, d_in in enumerate((m * e + n_one_hot, d)):
-        scale = max(d_in, 1) ** -0.5
-        shared = normal(d, d_in, scale=scale).T  # transposed, as torch's weights are
-        layers = {
-            "tabm": Layer(shared, normal(k, d), normal(k, d_in), abs(normal(k, d))),
-            "naive": Layer(shared, normal(k, d), normal(k, d_in), normal(k, d)),
-            "mini": Layer(shared, normal(d), None if index else normal(k, d_in)),
-            "packed": Layer(normal(k, d_in, d, scale=scale), normal(k, d)),
-        }
-        blocks.append(layers[variant])
-    head = Layer(normal(k, d, n_outputs, scale=d**-0.5), normal(k, n_outputs))
-    return Network(Embedding(embedding, arrays), tuple(blocks), head)
+def draw_network(rng, m, cardinalities, n_outputs, variant="tabm", embedding="piecewise", k=3):
+    shape = {"d_block": 11, "d_embedding": 4, "n_frequencies": 3, "n_bins": 5, "frequency_scale": 1}
+    settings = NetworkSettings(variant=variant, embedding=embedding, k=k, **shape)
+    numeric = rng.normal(size=(20, m)).astype(np.float32)
+    numeric[:, ::2] = numeric[:, ::2].round()  # fewer bins
+    spec = settings.spec(settings.fit_embedding(numeric), cardinalities, n_outputs)
+    weights = {
+        # In column order, as torch's transposed weights are.
+        name: (array + 0.2 * rng.normal(size=array.shape)).astype(np.float32, order="F")
+        for name, array in spec.untrained(rng.integers(2**31)).weights.items()
+    }
+    return Network(spec, weights)
 
 
 def draw_predictor(task="binary", networks=(("tabm", "piecewise"),), X=None, y=None, seed=0):
@@ -111,7 +91,7 @@ def draw_predictor(task="binary", networks=(("tabm", "piecewise"),), X=None, y=N
     parts = []
     for index, (variant, embedding) in enumerate(networks):
         encoder, k = draw_encoder(rng, table, schema.n_levels), 3 + index
-        sizes = encoder.n_numeric, sum(encoder.cardinalities), n_outputs
+        sizes = encoder.n_numeric, encoder.cardinalities, n_outputs
         parts.append(
             Pipeline(
                 encoder,
@@ -124,15 +104,19 @@ def draw_predictor(task="binary", networks=(("tabm", "piecewise"),), X=None, y=N
     return Predictor(schema=schema, target=target, parts=parts, metadata={}, quantiles=quantiles)
 
 
-def plain_embedding(embedding, x):
-    """One row's inputs, one at a time, as `Embedding`'s docstring has it."""
-    a = {name: array.astype(float) for name, array in embedding.arrays.items()}
+def plain_embedding(network, x):
+    """One row's inputs, one at a time, as the embeddings' docstrings have it."""
+    embedding = network.spec.embedding
+    a = {name: array.astype(float) for name, array in network.under("embedding").items()}
     for j, value in enumerate(x.astype(float)):
         if embedding.kind == "none":
             yield value
         elif embedding.kind == "piecewise":
-            t = np.sum(a["edges"][j] <= value)
-            yield from a["slope"][j, t] * value + a["intercept"][j, t]
+            edges = embedding.edges[j].astype(float)
+            fill = (value - edges[:-1]) / np.diff(edges)
+            fill[:-1] = fill[:-1].clip(max=1)
+            fill[1:] = fill[1:].clip(min=0)
+            yield from a["weight"][j] * value + a["bias"][j] + fill @ a["steps"][j, : len(fill)]
         elif embedding.kind == "linear-relu":
             yield from np.maximum(a["weight"][j] * value + a["bias"][j], 0)
         elif embedding.kind == "cosine":
@@ -147,7 +131,7 @@ def plain_embedding(embedding, x):
 
 def plain_forward(network, cardinalities, inputs):
     """One member at a time, in float64, with the one-hot columns written out."""
-    embedded = np.array([list(plain_embedding(network.embedding, x)) for x in inputs.numeric])
+    embedded = np.array([list(plain_embedding(network, x)) for x in inputs.numeric])
     one_hot = [
         codes[:, None] == np.arange(n)
         for codes, n in zip(inputs.categorical.T, cardinalities, strict=True)
@@ -155,12 +139,12 @@ def plain_forward(network, cardinalities, inputs):
     outputs = []
     for i in range(network.k):
         x = np.hstack([embedded, *one_hot])
-        for layer in (*network.blocks, network.head):
+        for depth, layer in enumerate(network.layers()):
             x = x if layer.r is None else x * layer.r[i]
             x = x @ (layer.weight[i] if layer.weight.ndim == 3 else layer.weight)
             x = x if layer.s is None else x * layer.s[i]
             x = x + (layer.bias[i] if layer.bias.ndim == 2 else layer.bias)
-            x = x if layer is network.head else np.maximum(x, 0)
+            x = x if depth == network.spec.n_blocks else np.maximum(x, 0)
         outputs.append(x)
     return np.stack(outputs, axis=1)
 

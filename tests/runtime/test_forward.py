@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from tabmkit.runtime.forward import Kernel
 
 from tabmkit.features.encoder import Inputs
 from tabmkit.runtime import forward
-from tabmkit.runtime.forward import Kernel
 
 
 @pytest.mark.parametrize("m, cardinalities", [(3, [2, 40, 1]), (2, []), (0, [3]), (0, [])])

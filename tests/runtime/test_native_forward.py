@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tabmkit.backends.native.core import INSTRUCTION_SETS
 from tabmkit.features.encoder import Curve, Encoder, Levels
 from tabmkit.runtime.native_forward import NativeEncoder, NativeForward
-from tabmkit.runtime.network import Pipeline
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables.typed import TypedTable
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import torch
 from sklearn.datasets import make_classification
+from tabmkit.training.steps.torch_step import TorchStep
 from torch.distributed import distributed_c10d
 
 from tabmkit import TabMClassifier
 from tabmkit.cli import main as command
-from tabmkit.training.steps.torch_step import TorchStep
 
 # 129 training rows leave a last batch of one, which only one process gets.
 X, Y = make_classification(161, 6, random_state=0)

@@ -3,8 +3,8 @@ import time
 
 import pytest
 
+from tabmkit.backends.process_group import ProcessGroup
 from tabmkit.training.budget import Budget
-from tabmkit.training.process_group import ProcessGroup
 
 
 @pytest.fixture

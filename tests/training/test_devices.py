@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from tabmkit.training.devices import choose_dtype
-from tabmkit.training.distributed import choose_backend
+from tabmkit.backends.torch.devices import choose_dtype
+from tabmkit.backends.torch.distributed import choose_backend
 
 CPU = torch.device("cpu")
 

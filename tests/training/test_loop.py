@@ -2,13 +2,13 @@ import math
 
 import pytest
 import torch
-
-from tabmkit.training.data import Rows
-from tabmkit.training.loop import Trainer, shuffled_rows
-from tabmkit.training.losses import get_loss
-from tabmkit.training.optim.schedules import Adaptive
-from tabmkit.training.settings import TrainingSettings
 from tabmkit.training.steps.plain import PlainStep
+
+from tabmkit.backends.settings import TrainingSettings
+from tabmkit.backends.torch.losses import get_loss
+from tabmkit.backends.torch.rows import Rows
+from tabmkit.training.loop import Trainer, shuffled_rows
+from tabmkit.training.schedules import Adaptive
 
 
 class Retriever(torch.nn.Module):

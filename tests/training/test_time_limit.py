@@ -8,8 +8,8 @@ from sklearn.base import clone
 from sklearn.datasets import make_friedman1
 
 from tabmkit import TabMRegressor
+from tabmkit.backends.native.backend import NativeStep
 from tabmkit.training import budget
-from tabmkit.training.steps.native import NativeStep
 
 X, Y = make_friedman1(400, 5, random_state=0)
 MODEL = TabMRegressor(

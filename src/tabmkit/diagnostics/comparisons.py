@@ -11,7 +11,7 @@ from sklearn.utils import check_scalar
 
 from tabmkit.diagnostics.experiment import Experiment
 from tabmkit.diagnostics.neurons import count_dead
-from tabmkit.optional_torch import require_torch
+from tabmkit.network.spec import WITHOUT_FIRST_ADAPTER
 from tabmkit.pages.canvas import BLUE, label, new_figure
 
 if TYPE_CHECKING:
@@ -122,12 +122,9 @@ def first_adapter_effect(
     Comparison
         Has `table` (adapters, repeat, score, dead_share), `metric`, `direction` and `plot()`.
     """
-    require_torch("first_adapter_effect")
-    from tabmkit.diagnostics.adapters import remove_first_adapter
-
     designs: dict[str, dict[str, Any]] = {
         "all": {"changes": {"variant": "naive"}},
-        "all but first": {"changes": {"variant": "naive"}, "alter": remove_first_adapter},
+        "all but first": {"changes": {"variant": WITHOUT_FIRST_ADAPTER}},
         "first only": {"changes": {"variant": "mini"}},
         "none": {"changes": {"variant": "packed", "k": 1}},
     }

@@ -1,4 +1,4 @@
-"""Trains single networks as `fit` does, but lets an analysis alter and watch them."""
+"""Trains single networks as `fit` does, but lets an analysis watch them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from tabmkit.fitting.dataset import Sample
 from tabmkit.fitting.network import train_network
 from tabmkit.fitting.resources import Resources, choose_resources
 from tabmkit.runtime import Predictor
-from tabmkit.runtime.network import Pipeline
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.training.budget import Budget
 
 
@@ -56,10 +56,9 @@ class Experiment:
         changes: dict[str, Any],
         repeat: int = 0,
         *,
-        alter: Callable[[Any], None] | None = None,
         watch: Callable[[Predictor], None] | None = None,
     ) -> Predictor:
-        """The network at its best epoch. `alter` gets it untrained, `watch` after each epoch."""
+        """The network at its best epoch. `watch` gets it after each epoch."""
         cv = self.cv
 
         def as_predictor(pipeline: Pipeline) -> Predictor:
@@ -78,7 +77,6 @@ class Experiment:
             replace(self.config, **changes),
             fold_seed(self.seed, repeat),
             budget=Budget.start(self.time_limit),
-            alter=alter,
             watch=None if watch is None else lambda pipeline: watch(as_predictor(pipeline)),
         )
         return as_predictor(trained.pipeline)

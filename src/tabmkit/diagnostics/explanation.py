@@ -1,6 +1,5 @@
 """What a fitted model relies on, and what its members compute on the way to a prediction."""
 
-import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -8,17 +7,15 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from tabmkit.fitting.scoring import model_metric
+from tabmkit.network.forward import Forward
 from tabmkit.objectives.metrics import Metric
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.blocks import map_blocks
-from tabmkit.runtime.embed import make_embedder
-from tabmkit.runtime.network import Pipeline
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables import TypedTable
 
 if TYPE_CHECKING:
     import pandas as pd
-
-CHUNK_VALUES = 2**21
 
 
 def feature_importance(
@@ -38,12 +35,8 @@ def feature_importance(
 
 def member_representations(predictor: Predictor, X: Any) -> list[np.ndarray]:
     pipelines = predictor.parts
-    widths = [
-        pipeline.network.head.weight.shape[1]
-        for pipeline in pipelines
-        for _ in pipeline.member_weights
-    ]
-    ends = np.cumsum([math.prod(pipeline.network.head.weight.shape[:2]) for pipeline in pipelines])
+    widths = [p.network.spec.d_block for p in pipelines for _ in p.member_weights]
+    ends = np.cumsum([p.network.k * p.network.spec.d_block for p in pipelines])
 
     def side_by_side(table: TypedTable) -> np.ndarray:
         hidden = np.empty((len(table), sum(widths)), np.float32)
@@ -57,25 +50,8 @@ def member_representations(predictor: Predictor, X: Any) -> list[np.ndarray]:
 
 
 def activations(pipeline: Pipeline, table: TypedTable) -> Iterator[tuple[slice, list[np.ndarray]]]:
-    """For one chunk of rows after another, every block's output (k, rows, width).
-
-    Prediction's forward pass folds layers into each other, so it never holds these values.
-    """
-    network, sizes = pipeline.network, pipeline.encoder.cardinalities
-    embed = make_embedder(network.embedding, np.float32)
-    size = max(1, CHUNK_VALUES // (network.k * max(network.blocks[0].weight.shape[-2:])))
-    for start in range(0, len(table), size):
-        rows = slice(start, start + size)
-        numeric, codes = pipeline.encoder.transform(table.take(rows))
-        one_hot = (code[:, None] == np.arange(n) for code, n in zip(codes.T, sizes, strict=True))
-        x = np.hstack([embed(numeric).reshape(len(numeric), -1), *one_hot], dtype=np.float32)
-        outputs = []
-        for block in network.blocks:
-            x = (x if block.r is None else x * block.r[:, None]) @ block.weight
-            x = x if block.s is None else x * block.s[:, None]
-            x = np.maximum(x + block.bias[..., None, :], 0)
-            outputs.append(x)
-        yield rows, outputs
+    """For one chunk of rows after another, every block's output (k, rows, width)."""
+    return Forward(pipeline.network).activations(*pipeline.encoder.transform(table))
 
 
 def sample_rows(n_rows: int, max_rows: int, seed: int | None = 0) -> np.ndarray:

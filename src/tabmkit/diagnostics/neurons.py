@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from tabmkit.diagnostics.explanation import activations, sample_rows
 from tabmkit.pages.canvas import BLUE, label, new_figure
 from tabmkit.runtime import Predictor
-from tabmkit.runtime.network import Pipeline
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables import TypedTable
 
 if TYPE_CHECKING:
@@ -88,13 +88,9 @@ def count_dead(predictor: Predictor, table: TypedTable, max_rows: int = PAPER_RO
 
 
 def _dead_by_block(pipeline: Pipeline, table: TypedTable) -> list[np.ndarray]:
-    blocks = pipeline.network.blocks
-    active = [np.zeros((pipeline.network.k, block.weight.shape[-1]), bool) for block in blocks]
+    spec = pipeline.network.spec
+    active = np.zeros((spec.n_blocks, spec.k, spec.d_block), bool)
     for _, outputs in activations(pipeline, table):
-        for is_active, output in zip(active, outputs, strict=True):
-            is_active |= output.any(axis=1)
+        active |= [output.any(axis=1) for output in outputs]
     # Members that share a weight share its neurons; packed members share none.
-    return [
-        ~np.ravel(is_active.any(axis=0) if block.weight.ndim == 2 else is_active)
-        for block, is_active in zip(blocks, active, strict=True)
-    ]
+    return [~np.ravel(block if spec.variant == "packed" else block.any(axis=0)) for block in active]

@@ -6,11 +6,11 @@ from typing import Any
 
 from sklearn.utils._param_validation import Interval, StrOptions
 
+from tabmkit.backends.choice import PRECISIONS
 from tabmkit.features.numbers import TRANSFORMS
-from tabmkit.fitting.config import EMBEDDINGS
 from tabmkit.fitting.presets import PRESETS
-from tabmkit.training.settings import PRECISIONS
-from tabmkit.variants import VARIANTS
+from tabmkit.network.embeddings import EMBEDDINGS
+from tabmkit.network.spec import VARIANTS
 
 _COUNT = Interval(Integral, 1, None, closed="left")
 _POSITIVE = Interval(Real, 0, None, closed="neither")

@@ -239,7 +239,7 @@ class FittedMixin:
         predictor, n_rows = self._predictor(), (getattr(X, "shape", None) or [0])[0]
         if n_rows < LEAST_ROWS_FOR_GPU or not self.device.startswith("cuda") or not has_torch():
             return predictor
-        from tabmkit.fitting.pytorch.prediction import on_device
+        from tabmkit.estimators.on_device import on_device
 
         return on_device(predictor, self.device)
 

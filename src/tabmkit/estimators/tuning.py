@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 from sklearn.base import clone
 
+from tabmkit.backends.process_group import is_distributed
 from tabmkit.estimators.base import TabMEstimator
 from tabmkit.estimators.docstrings import with_sections
 from tabmkit.training.budget import Budget
-from tabmkit.training.process_group import is_distributed
 
 Model = TypeVar("Model", bound=TabMEstimator)
 

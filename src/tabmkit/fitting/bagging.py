@@ -15,7 +15,7 @@ from tabmkit.fitting.network import TrainedNetwork
 from tabmkit.fitting.refit import train_and_refit
 from tabmkit.fitting.resources import Resources
 from tabmkit.fitting.workers import SEQUENTIAL, Task, Workers
-from tabmkit.runtime.network import Pipeline
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.training.budget import Budget
 from tabmkit.training.history import Epoch
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tabmkit.training.process_group import ProcessGroup
+from tabmkit.backends.process_group import ProcessGroup
 
 
 class Callback:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tabmkit.atomic import atomic_path
-from tabmkit.training.process_group import ProcessGroup
+from tabmkit.backends.process_group import ProcessGroup
 
 RECORD = "tabmkit-checkpoint.json"
 _KEYS = ("release", "purpose", "seed", "data", "settings", "functions")

@@ -4,27 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from tabmkit.backends.settings import TrainingSettings
 from tabmkit.features.settings import EncoderSettings
-from tabmkit.training.settings import TrainingSettings
-
-EMBEDDINGS = ("piecewise", "periodic", "periodic-lite", "linear-relu", "cosine", "none")
+from tabmkit.network.spec import NetworkSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(EncoderSettings, TrainingSettings):
+class Config(EncoderSettings, NetworkSettings, TrainingSettings):
     """The defaults are the paper's, and frozen with its preset."""
 
-    variant: str = "tabm"
-    k: int = 32
-    n_blocks: int = 2
-    d_block: int = 512
-    dropout: float = 0.1
-    embedding: str = "piecewise"
-    n_bins: int = 48
-    merges_slivers: bool = False  # of bins
-    d_embedding: int = 16
-    n_frequencies: int = 48
-    frequency_scale: float = 0.01
     n_bags: int = 1
     cross_validate: bool = False  # whether each network of a bag validates on its own fold
     # What a bag's networks after the first do differently, since unlike errors average out.

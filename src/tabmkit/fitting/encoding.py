@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tabmkit.backends.interface import EncodedRows
 from tabmkit.features.encoder import Encoder
 from tabmkit.features.fit import fit_encoder
 from tabmkit.features.monotone import fit_ramps
@@ -13,7 +14,6 @@ from tabmkit.features.text import BagLearner
 from tabmkit.fitting.dataset import Dataset, Sample
 from tabmkit.fitting.labels import Labeller, without_offsets
 from tabmkit.objectives.objective import Objective, Scaling
-from tabmkit.training.disk_rows import EncodedRows
 
 MAX_SIGNAL_COLUMNS = 4
 # What a text says about a class reaches the network through that class's column.

@@ -49,6 +49,8 @@ class Labeller:
         if is_shifted or len(ramps):
             head = Head.of(objective.task, len(scaling[0]), len(ramps))
             objective = replace(objective, head=head)
+        if objective.is_unscaled and objective.link != LOG:
+            objective = replace(objective, units=tuple(np.where(scaling[1], scaling[1], 1)))
         weights = (train if objective.is_unscaled else plain).weights
         return cls(objective, offsets, ramps, scaling, 1.0 if weights is None else weights.mean())
 
@@ -82,15 +84,9 @@ class Labeller:
             return y_pred
         return self.offsets.apply(y_pred, table, self.objective.link == LOG)
 
-    @property
-    def output_units(self) -> np.ndarray:
-        """What the head's outputs are multiplied by, for a loss that takes unscaled targets."""
-        scale = self.scaling[1]
-        return np.ones_like(scale) if self.objective.link == LOG else np.where(scale, scale, 1)
-
     def _to_target_units(self, table: TypedTable) -> np.ndarray:
         """Shifts that let the network itself work near zero, whatever the target's size."""
         centre, scale = self.scaling
         if self.objective.link == LOG:
             return np.log((self.offsets.size(table) * scale).clip(min=TINY))
-        return (self.offsets.shift(table) + centre) / self.output_units
+        return (self.offsets.shift(table) + centre) / self.objective.units

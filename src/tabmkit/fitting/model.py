@@ -8,6 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tabmkit.backends.process_group import (
+    SINGLE_PROCESS,
+    SWITCH_VARIABLE,
+    ProcessGroup,
+    is_distributed,
+)
 from tabmkit.fitting.assembly import assemble, out_of_fold
 from tabmkit.fitting.bagging import Blend, train_bag
 from tabmkit.fitting.best import train_best
@@ -21,12 +27,6 @@ from tabmkit.fitting.resources import Resources, choose_resources
 from tabmkit.fitting.workers import open_workers
 from tabmkit.runtime import Predictor
 from tabmkit.training.budget import Budget
-from tabmkit.training.process_group import (
-    SINGLE_PROCESS,
-    SWITCH_VARIABLE,
-    ProcessGroup,
-    is_distributed,
-)
 
 
 class FitResult(NamedTuple):
@@ -86,7 +86,7 @@ def prepare(
 def _joined_group() -> AbstractContextManager[ProcessGroup]:
     if not is_distributed():
         return nullcontext(SINGLE_PROCESS)
-    from tabmkit.training.distributed import joined_group
+    from tabmkit.backends.torch.distributed import joined_group
 
     return joined_group()
 

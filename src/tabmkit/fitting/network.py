@@ -2,30 +2,28 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabmkit.features.encoder import Inputs
-from tabmkit.fitting.backend import Backend, open_native, trains_natively
+from tabmkit.backends.interface import Backend, EncodedRows, Step
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.cross_validation import CrossValidation
 from tabmkit.fitting.dataset import Dataset, Fold, Sample
 from tabmkit.fitting.encoding import Preprocessing, fit_preprocessing
 from tabmkit.fitting.resources import Resources
 from tabmkit.fitting.validator import Validator, stopping_error
-from tabmkit.fitting.weights import fit_edges, to_network
-from tabmkit.runtime.network import Pipeline
+from tabmkit.network.parameters import Weights
+from tabmkit.network.spec import Network, NetworkSpec
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.training.budget import Budget
 from tabmkit.training.checkpoint import Checkpoint
-from tabmkit.training.disk_rows import DiskRows, EncodedRows
+from tabmkit.training.disk_rows import DiskRows
 from tabmkit.training.history import Epoch, Outcome
 from tabmkit.training.loop import Trainer
-from tabmkit.training.steps.base import Arrays
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class TrainedNetwork:
 class Encoded(NamedTuple):
     preprocessing: Preprocessing
     rows: EncodedRows
-    edges: list[np.ndarray]
+    spec: NetworkSpec
 
 
 def train_network(
@@ -54,7 +52,8 @@ def train_network(
 
 def encode(cv: CrossValidation, train: Sample, config: Config, seed: int) -> Encoded:
     preprocessing, rows = fit_preprocessing(cv.dataset, train, cv.objective, config, seed)
-    return Encoded(preprocessing, rows, fit_edges(config, rows.numeric))
+    shape = preprocessing.encoder.cardinalities, preprocessing.n_outputs
+    return Encoded(preprocessing, rows, config.spec(config.fit_embedding(rows.numeric), *shape))
 
 
 def train_encoded(
@@ -67,12 +66,11 @@ def train_encoded(
     *,
     budget: Budget,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
-    alter: Callable[[Any], None] | None = None,
     watch: Callable[[Pipeline], None] | None = None,
-) -> tuple[TrainedNetwork, Arrays]:
+) -> tuple[TrainedNetwork, Weights]:
     """The network at its best epoch, and its weights as a step takes them.
 
-    For analyses, `alter` is given the untrained module, and `watch` each epoch's pipeline.
+    For analyses, `watch` is given each epoch's pipeline.
     """
     dataset, group = cv.dataset, resources.group
     held_out = dataset.validation_rows(fold)
@@ -82,14 +80,21 @@ def train_encoded(
     def validate() -> float:
         if watch is not None:
             watch(as_pipeline(encoded, step.weights(), config))
-        return validator.error(validation_outputs(validator.terms))
+        return validator.error(predict())
+
+    def predict() -> np.ndarray:
+        return step.predict(validation) if len(validator.inputs.numeric) else np.empty(0)
 
     def after_epoch(epoch: Epoch) -> None:
         validator.on_epoch(epoch)
         on_epoch(epoch)
 
-    opened = open_training(dataset, resources, fold, encoded, validator.inputs, config, seed, alter)
-    with opened as ((step, validation_outputs, report), disk_rows):
+    with open_training(dataset, resources, fold, encoded, config, seed) as (
+        backend,
+        step,
+        disk_rows,
+    ):
+        validation = backend.load(validator.inputs)
         trainer = Trainer(
             step,
             validate,
@@ -100,9 +105,9 @@ def train_encoded(
         )
         outcome, weights = trainer.run(), step.weights()
         if validator.best is None:
-            validator.best = validator.predict(validation_outputs(validator.terms))
+            validator.best = validator.predict(predict())
     pipeline = as_pipeline(encoded, weights, config)
-    described = {"n_parameters": step.n_parameters, "step": step.name, **report}
+    described = {"n_parameters": encoded.spec.n_parameters, "step": step.name, **backend.report}
     return TrainedNetwork(pipeline, outcome, described, trainer.n_rows, validator.best), weights
 
 
@@ -112,24 +117,21 @@ def open_training(
     resources: Resources,
     fold: Fold,
     encoded: Encoded,
-    validation: Inputs,
     config: Config,
     seed: int,
-    alter: Callable[[Any], None] | None = None,
-) -> Iterator[tuple[Backend, DiskRows | None]]:
-    open_backend: Callable[..., AbstractContextManager[Backend]] = open_native
-    if alter is not None or not trains_natively(config, resources):
-        # The only way from a fit into PyTorch, which takes seconds to import.
-        from tabmkit.fitting.pytorch.training import open_torch
-
-        open_backend = partial(open_torch, alter=alter)
-
-    preprocessing, rows, edges = encoded
-    with _on_disk(dataset, fold, preprocessing, rows, config.batch_size, seed) as disk_rows:
-        held = rows if disk_rows is None else disk_rows.chunk
-        arguments = held, edges, preprocessing, validation, config, resources, seed
-        with open_backend(*arguments) as backend:
-            yield backend, disk_rows
+    weights: Weights | None = None,
+) -> Iterator[tuple[Backend, Step, DiskRows | None]]:
+    preprocessing, rows, spec = encoded
+    network = Network(spec, weights) if weights else spec.untrained(seed)
+    with (
+        resources.opened(config) as opened,
+        _on_disk(dataset, fold, preprocessing, rows, config.batch_size, seed) as disk_rows,
+    ):
+        backend = opened.backend
+        assert backend is not None
+        table = backend.load(rows if disk_rows is None else disk_rows.chunk)
+        with backend.open_step(network, table, preprocessing.objective, config, seed) as step:
+            yield backend, step, disk_rows
 
 
 def checkpoint_of(resources: Resources, seed: int) -> Checkpoint | None:
@@ -137,8 +139,8 @@ def checkpoint_of(resources: Resources, seed: int) -> Checkpoint | None:
     return Checkpoint(folder.path_for(seed), resources.group) if folder else None
 
 
-def as_pipeline(encoded: Encoded, weights: Arrays, config: Config) -> Pipeline:
-    preprocessing, network = encoded.preprocessing, to_network(weights, config, encoded.edges)
+def as_pipeline(encoded: Encoded, weights: Weights, config: Config) -> Pipeline:
+    preprocessing, network = encoded.preprocessing, Network(encoded.spec, weights)
     member_weights = np.full(config.k, 1 / config.k)
     return Pipeline(preprocessing.encoder, network, *preprocessing.scaling, member_weights)
 

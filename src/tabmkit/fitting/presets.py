@@ -8,7 +8,7 @@ import numpy as np
 
 from tabmkit.fitting.config import Config
 from tabmkit.objectives.objective import default_objective, get_objective
-from tabmkit.training.optim.schedules import COOLING_SHARE
+from tabmkit.training.schedules import COOLING_SHARE
 
 PRESETS = ("default", "fast", "best", "paper")
 

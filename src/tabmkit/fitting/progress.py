@@ -2,12 +2,12 @@
 
 from typing import Any, Self
 
+from tabmkit.backends.process_group import SINGLE_PROCESS, ProcessGroup
 from tabmkit.fitting.callback import Callback
 from tabmkit.fitting.config import Config
 from tabmkit.objectives.metrics import Metric
 from tabmkit.training.budget import Budget
 from tabmkit.training.history import Epoch
-from tabmkit.training.process_group import SINGLE_PROCESS, ProcessGroup
 
 
 class Monitor:

@@ -10,7 +10,7 @@ from tabmkit.fitting.blending import select_greedily
 from tabmkit.fitting.intervals import with_intervals
 from tabmkit.fitting.scoring import model_metric
 from tabmkit.runtime import Predictor
-from tabmkit.runtime.network import Layer, Pipeline
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables.repeats import Sketch, hash_rows, warn_of_repeats
 
 
@@ -53,18 +53,6 @@ def keep_members(predictor: Predictor, weights: np.ndarray) -> Predictor:
 
 def _keep_in_pipeline(pipeline: Pipeline, weights: np.ndarray) -> Pipeline:
     kept = np.flatnonzero(weights)
-    network = replace(
-        pipeline.network,
-        blocks=tuple(_keep_in_layer(block, kept) for block in pipeline.network.blocks),
-        head=_keep_in_layer(pipeline.network.head, kept),
-    )
-    return replace(pipeline, network=network, member_weights=weights[kept])
-
-
-def _keep_in_layer(layer: Layer, kept: np.ndarray) -> Layer:
-    return Layer(
-        weight=layer.weight[kept] if layer.weight.ndim == 3 else layer.weight,
-        bias=layer.bias[kept] if layer.bias.ndim == 2 else layer.bias,
-        r=None if layer.r is None else layer.r[kept],
-        s=None if layer.s is None else layer.s[kept],
+    return replace(
+        pipeline, network=pipeline.network.with_members(kept), member_weights=weights[kept]
     )

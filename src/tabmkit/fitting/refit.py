@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tabmkit.backends.interface import EncodedRows
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.cross_validation import CrossValidation
 from tabmkit.fitting.dataset import Dataset, Fold
@@ -24,12 +25,11 @@ from tabmkit.fitting.network import (
     train_network,
 )
 from tabmkit.fitting.resources import Resources
-from tabmkit.runtime.network import Pipeline
+from tabmkit.network.parameters import Weights
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.training.budget import Budget
-from tabmkit.training.disk_rows import EncodedRows
 from tabmkit.training.history import Epoch, Outcome
 from tabmkit.training.loop import Trainer
-from tabmkit.training.steps.base import Arrays
 
 EVERY_ROW = Fold(None, np.empty(0, np.intp))
 
@@ -122,19 +122,15 @@ def _train(
     dataset: Dataset,
     resources: Resources,
     encoded: Encoded,
-    weights: Arrays,
+    weights: Weights,
     config: Config,
     seed: int,
     budget: Budget,
 ) -> tuple[Pipeline, Outcome, int]:
     """Without validation, from `weights` if there are any. Also returns the number of rows."""
     seed += 1  # for other batches, and a checkpoint of its own
-    no_inputs = encoded.preprocessing.encoder.transform(dataset.sample.table.take(slice(0)))
-    opened = open_training(dataset, resources, EVERY_ROW, encoded, no_inputs, config, seed)
-    with opened as ((step, _, _), disk_rows):
-        if weights:
-            step.load_weights(weights)
-            step.load_state(step.state() | {"average": weights})
+    opened = open_training(dataset, resources, EVERY_ROW, encoded, config, seed, weights)
+    with opened as (_, step, disk_rows):
         checkpoint = checkpoint_of(resources, seed)
         trainer = Trainer(step, None, budget=budget, disk_rows=disk_rows, checkpoint=checkpoint)
         outcome = trainer.run()

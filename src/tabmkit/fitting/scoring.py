@@ -44,11 +44,11 @@ def choose_metric(
 def loss_metric(loss: Callable[..., Any], dataset: Dataset, device: str) -> Metric:
     """One scaling serves all folds, so that their scores can be compared."""
     require_torch("A function as the loss")
-    from tabmkit.fitting.pytorch.scoring import mean_loss
+    from tabmkit.backends.torch.scoring import mean_loss
 
     objective, rows = get_objective(loss, dataset.target.task), dataset.sample
     scaling = objective.fit_scaling(rows.y, rows.weights, dataset.n_classes)
-    score = partial(mean_loss, loss=loss, objective=objective, scaling=scaling, device=device)
+    score = partial(mean_loss, objective=objective, scaling=scaling, device=device)
     return Metric("loss", "min", objective.task, score)
 
 

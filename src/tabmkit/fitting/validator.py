@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tabmkit.backends.interface import EncodedRows
+from tabmkit.backends.process_group import ProcessGroup
 from tabmkit.fitting.dataset import Sample
 from tabmkit.fitting.encoding import Preprocessing
 from tabmkit.objectives.metrics import Metric
 from tabmkit.training.history import Epoch
-from tabmkit.training.process_group import ProcessGroup
 
 
 def stopping_error(
@@ -49,8 +50,8 @@ class Validator:
         self.rows, self.preprocessing, self.group = rows, preprocessing, group
         self.error_of = error_of
         table = rows.table.take(group.shard(len(rows)))
-        self.inputs = preprocessing.encoder.transform(table)
-        self.terms = preprocessing.labeller.terms(table)
+        terms = preprocessing.labeller.terms(table)
+        self.inputs = EncodedRows(*preprocessing.encoder.transform(table), terms)
         self.latest: np.ndarray | None = None
         self.best: np.ndarray | None = None  # stays None if the best epoch precedes a checkpoint
 

@@ -11,8 +11,8 @@ from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from tabmkit.backends.interface import Backend
 from tabmkit.executors import Executor, Result, first_finished, open_executor
-from tabmkit.fitting.backend import trains_natively
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.dataset import Dataset
 from tabmkit.fitting.options import FitOptions
@@ -58,14 +58,14 @@ SEQUENTIAL = Workers()
 
 
 class Threads(Workers):
-    """Each task has a thread, and the native core's pool lends it the cores that are left over.
+    """Each task has a thread, and all share one back end.
 
     `on_epoch` is called on this thread, for one task after another, so that a history does not
     depend on which thread was quicker.
     """
 
-    def __init__(self, executor: ThreadPoolExecutor, size: int, pool: Any) -> None:
-        self.executor, self.size, self.pool = executor, size, pool
+    def __init__(self, executor: ThreadPoolExecutor, size: int, backend: Backend) -> None:
+        self.executor, self.size, self.backend = executor, size, backend
 
     def run(
         self, tasks: Iterator[Task], *shared: Any, most_open: int | None = None
@@ -104,7 +104,7 @@ class Threads(Workers):
                     with suppress(Empty):  # On Windows, Ctrl-C cannot end a wait without a limit.
                         news.get(timeout=0.2)
         except KeyboardInterrupt:
-            self.pool.interrupt()
+            self.backend.interrupt()
             for task, future, epochs in opened:
                 if future.exception() is None:
                     _tell(task, epochs)
@@ -148,17 +148,19 @@ def open_workers(
         n_gpus = int(resources.device == "cuda")
         with open_executor(ray_address, n_threads=resources.n_threads, n_gpus=n_gpus) as executor:
             yield Processes(executor), resources
-    elif not trains_natively(config, resources):
-        yield SEQUENTIAL, resources
-    else:
-        with resources.with_pool() as shared:
-            # In turn, so that a callback hears of each epoch at once, and a stop gives one model.
-            size = 1 if options.callback else count_side_by_side(dataset, config, shared.pool.size)
-            with ThreadPoolExecutor(size, "tabmkit") as threads:
-                try:
-                    yield Threads(threads, size, shared.pool) if size > 1 else SEQUENTIAL, shared
-                finally:
-                    shared.pool.interrupt()  # After an error, the other networks stop at once.
+        return
+    with resources.opened(config) as shared:
+        backend = shared.backend
+        assert backend is not None
+        # In turn, so that a callback hears of each epoch at once, and a stop gives one model.
+        size = (
+            1 if options.callback else count_side_by_side(dataset, config, backend.n_side_by_side)
+        )
+        with ThreadPoolExecutor(size, "tabmkit") as threads:
+            try:
+                yield Threads(threads, size, backend) if size > 1 else SEQUENTIAL, shared
+            finally:
+                backend.interrupt()  # After an error, the other networks stop at once.
 
 
 def count_side_by_side(dataset: Dataset, config: Config, n_threads: int) -> int:

@@ -9,7 +9,7 @@ from tabmkit.nn.initialisation import uniform
 
 
 class NumericEmbedding(nn.Module):
-    # Names of the parameters that the paper keeps free of weight decay, besides biases.
+    # For a baseline's optimizer: the parameters without weight decay, besides biases.
     undecayed: tuple[str, ...] = ()
 
     def __init__(self, n_features: int, d_embedding: int) -> None:
@@ -28,8 +28,6 @@ class LinearReLUEmbedding(NumericEmbedding):
     d_embedding : int, default=32
         The width of each feature's embedding.
     """
-
-    undecayed = ("weight",)
 
     def __init__(self, n_features: int, d_embedding: int = 32) -> None:
         super().__init__(n_features, d_embedding)
@@ -67,8 +65,6 @@ class PeriodicEmbedding(NumericEmbedding):
     lite : bool, default=False
         Whether all features share one weight and bias.
     """
-
-    undecayed = ("frequency",)
 
     def __init__(
         self,
@@ -121,8 +117,6 @@ class CosineEmbedding(NumericEmbedding):
     frequency_scale : float, default=0.3
         The standard deviation of the initial frequencies.
     """
-
-    undecayed = ("frequency", "phase")
 
     def __init__(
         self, n_features: int, d_embedding: int = 16, *, frequency_scale: float = 0.3

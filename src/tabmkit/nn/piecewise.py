@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from tabmkit.binning import bin_edges
+from tabmkit.network.bins import bin_edges
 from tabmkit.nn.embeddings import NumericEmbedding
 from tabmkit.nn.initialisation import uniform
 
@@ -23,7 +23,6 @@ class PiecewiseLinearEmbedding(NumericEmbedding):
         The width of each feature's embedding.
     """
 
-    undecayed = ("weight",)
     edges: Tensor  # (n_features, max bins + 1); shorter lists are padded in steps of one
     n_bins: Tensor  # (n_features)
 

@@ -1,23 +1,13 @@
 """TabM: k MLPs that are trained side by side and share most of their weights."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from tabmkit.network.spec import VARIANTS
 from tabmkit.nn.embeddings import NumericEmbedding
 from tabmkit.nn.layers import BatchEnsembleLinear, MemberScale, PackedLinear, SharedLinear
-from tabmkit.variants import VARIANTS
-
-
-class LayerParameters(NamedTuple):
-    """Any variant's layer as ((x * r) @ weight) * s + bias; absent adapters are ones."""
-
-    weight: Tensor  # (d_in, d_out) when shared, else (k, d_in, d_out)
-    bias: Tensor  # (d_out) when shared, else (k, d_out)
-    r: Tensor | None  # (k, d_in)
-    s: Tensor | None  # (k, d_out)
 
 
 class TabM(nn.Module):
@@ -133,18 +123,6 @@ class TabM(nn.Module):
                 levels = torch.arange(cardinality, device=codes.device)
                 columns.append((codes[..., None] == levels).to(self.head.weight.dtype))
         return torch.cat(columns, -1)
-
-
-def layer_parameters(model: TabM) -> list[LayerParameters]:
-    """The blocks of any variant in one form, with TabM-mini's adapter as the first r."""
-    blocks: list[Any] = list(model.blocks)
-    layers = [
-        LayerParameters(b.weight, b.bias, getattr(b, "r", None), getattr(b, "s", None))
-        for b in blocks
-    ]
-    if model.adapter is not None:
-        layers[0] = layers[0]._replace(r=model.adapter.r)
-    return layers
 
 
 def _check_width(name: str, x: Tensor | None, expected: int) -> None:

@@ -6,7 +6,7 @@ The network gives the output and the slopes, and the row gives its *terms*: the 
 ramps. A ramp is monotone in one or two columns, which the network itself never reads. So the
 sum is monotone in each of them, whatever the weights and the other columns are.
 
-`training/losses.py`, `csrc/losses.cpp` and the ONNX export compute the same.
+`backends/torch/losses.py`, `csrc/losses.cpp` and the ONNX export compute the same.
 """
 
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """Each objective once: what its target must be, how that is scaled, its link and its metric.
 
 A network predicts `link.inverse(raw_prediction) * scale + offset`. The losses themselves need
-torch, so they are in `training/losses.py`, under the same names.
+torch, so they are in `backends/torch/losses.py`, under the same names.
 
 A classifier's target `y` is class indices (rows), and a regressor's is float64 (rows, targets).
 The task "multilabel" is shaped like regression: its `y` is 0 or 1 as float64 (rows, labels).
@@ -33,7 +33,7 @@ class Link:
 
     name: str
     inverse: Callable[[np.ndarray], np.ndarray]  # over the last axis; may overwrite its argument
-    torch_inverse: Callable[[Any], Any]  # over axis 1, as the training steps lay outputs out
+    torch_inverse: Callable[[Any], Any]
     onnx_operator: str | None  # over the last axis
 
 
@@ -52,7 +52,7 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def _torch_softmax(logits: Any) -> Any:
-    return logits.softmax(1)
+    return logits.softmax(-1)
 
 
 def _exp(outputs: np.ndarray) -> np.ndarray:
@@ -159,7 +159,14 @@ class Objective:
     domain: str = "real"  # of a regression target; or "non-negative", or "positive"
     power: float = 0.0  # of a deviance
     is_unscaled: bool = False  # a function that takes targets as they are
+    function: Callable[..., Any] | None = None  # the user's, as the loss
     head: Head | None = None  # set for one network, if its outputs pass through one
+    units: tuple[float, ...] = (1.0,)  # what a head's outputs are multiplied by for the loss
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether a row's target is one class, and the outputs are all classes' logits."""
+        return self.task == "classification"
 
     @property
     def is_robust(self) -> bool:
@@ -262,7 +269,8 @@ def default_objective(task: str, quantiles: Sequence[float] = ()) -> Objective:
 def get_objective(loss: str | Callable[..., Any], task: str) -> Objective:
     """What `loss=` asks for."""
     if callable(loss):
-        return replace(_suited_to_function(loss, task), name="custom", default_metric="loss")
+        suited = _suited_to_function(loss, task)
+        return replace(suited, name="custom", default_metric="loss", function=loss)
     if task == "multilabel":
         if loss != "log_loss":
             raise ValueError(f"A multilabel target takes 'log_loss' or a function, not {loss!r}.")

@@ -12,8 +12,8 @@ from tabmkit.objectives.head import Head
 from tabmkit.runtime.conformal import Calibration
 from tabmkit.runtime.decisions import checked_threshold
 from tabmkit.runtime.model import Model
-from tabmkit.runtime.network import Embedding, Layer, Pipeline
 from tabmkit.runtime.noise import DEPTH, N_MODEL_FEATURES
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables import Schema
 from tabmkit.tables.tokens import TOKEN_TYPE
 from tabmkit.tables.typed import UNSEEN, TypedTable
@@ -126,57 +126,13 @@ def _check_bags(bags: Sequence[Bag], n_tokens: Sequence[int]) -> None:
 
 
 def _check_network(pipeline: Pipeline, head: Head) -> None:
-    network, m = pipeline.network, pipeline.encoder.n_numeric
-    k = network.k
-    _need(k > 0 and len(network.blocks) > 0, "a network's size")
-    width = m * _embedding_width(network.embedding, m) + sum(pipeline.encoder.cardinalities)
-    for block in network.blocks:
-        width = _block_width(block, k, width)
-    _check_array(network.head.weight, "a head's weight", (k, width, head.width))
-    _check_array(network.head.bias, "a head's bias", (k, head.width))
+    spec = pipeline.network.spec
+    _need(spec.embedding.n_features == pipeline.encoder.n_numeric, "a network's inputs")
+    _need(spec.d_out == head.width, "a network's outputs")
     _check_array(pipeline.target_offset, "a target's offset", (head.n_outputs,))
     _check_array(pipeline.target_scale, "a target's scale", (head.n_outputs,))
-    _check_array(pipeline.member_weights, "a list of member weights", (k,))
+    _check_array(pipeline.member_weights, "a list of member weights", (spec.k,))
     _need((pipeline.member_weights >= 0).all(), "a member's weight")
-
-
-def _block_width(block: Layer, k: int, d_in: int) -> int:
-    d_out = block.weight.shape[-1]
-    _check_array(block.weight, "a block's weight", (d_in, d_out), (k, d_in, d_out))
-    _check_array(block.bias, "a block's bias", (d_out,), (k, d_out))
-    for adapter, width in ((block.r, d_in), (block.s, d_out)):
-        if adapter is not None:
-            _check_array(adapter, "an adapter", (k, width))
-    return d_out
-
-
-def _embedding_width(embedding: Embedding, m: int) -> int:
-    arrays = dict(embedding.arrays)
-    shapes: dict[str, tuple[int, ...]]
-    match embedding.kind:
-        case "none":
-            e, shapes = 1, {}
-        case "piecewise":
-            _, n_bins, e = arrays["slope"].shape
-            edges = arrays.pop("edges")
-            _need(edges.shape == (m, n_bins - 1), "the shape of the bin edges")
-            _need((edges[:, 1:] >= edges[:, :-1]).all(), "the order of the bin edges")
-            shapes = {"slope": (m, n_bins, e), "intercept": (m, n_bins, e)}
-        case "periodic" | "periodic-lite":
-            f, e = arrays["frequency"].shape[-1], arrays["bias"].shape[-1]
-            each = (m,) if embedding.kind == "periodic" else ()
-            shapes = {"frequency": (m, f), "weight": (*each, 2 * f, e), "bias": (*each, e)}
-        case "linear-relu" | "cosine":
-            e = arrays["bias"].shape[-1]
-            shapes = {"weight": (m, e), "bias": (m, e)}
-            if embedding.kind == "cosine":
-                shapes |= {"frequency": (m, e - 1), "phase": (m, e - 1)}
-        case unknown:
-            raise ValueError(f"the embedding {unknown!r} is unknown")
-    _need(arrays.keys() == shapes.keys(), "an embedding's list of tensors")
-    for name, shape in shapes.items():
-        _check_array(arrays[name], f"an embedding's {name}", shape)
-    return e
 
 
 def _check_calibration(calibration: Calibration, n_features: int) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tabmkit.objectives.objective import Objective
-from tabmkit.runtime.network import Pipeline
 from tabmkit.runtime.parallel import run_all
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables.typed import TypedTable
 
 # (members (rows, members, outputs), the same rows typed) -> one entry per row

@@ -10,11 +10,12 @@ import numpy as np
 from tabmkit.features.bags import Bag
 from tabmkit.features.encoder import Curve, Encoder, Flag, Levels, Lookup
 from tabmkit.features.ramps import Lines, Ramps
+from tabmkit.network.spec import Network
 from tabmkit.objectives.objective import default_objective
 from tabmkit.runtime.conformal import Calibration
 from tabmkit.runtime.model import Model
-from tabmkit.runtime.network import Embedding, Layer, Network, Pipeline
 from tabmkit.runtime.noise import NoiseModel
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables import Schema, Target, TypedTable
 from tabmkit.tables.tokens import TOKEN_TYPE
 
@@ -71,25 +72,21 @@ def unpack_model(description: dict[str, Any], tensors: Tensors) -> Model:
 
 
 def _pack_pipeline(pipeline: Pipeline) -> Stored:
-    network = pipeline.network
-    weights = _prefixed("embedding", network.embedding.arrays) | network.layer_arrays()
-    tensors = {name: np.asarray(array, np.float32) for name, array in weights.items()}
+    network, weights = pipeline.network.to_stored()
+    tensors = _prefixed("network", weights)
     tensors |= {name: np.asarray(getattr(pipeline, name), np.float64) for name in PIPELINE_TENSORS}
     tensors |= _pack_encoder(pipeline.encoder)
     for name, lines in vars(pipeline.encoder.ramps).items():
         tensors |= _prefixed(f"ramps.{name}", vars(lines)) if len(lines) else {}
     for bag in pipeline.encoder.bags:
         tensors |= _prefixed(f"bags.{bag.column}", {"vectors": bag.vectors, "scaling": bag.scaling})
-    return {"embedding": network.embedding.kind, "n_blocks": len(network.blocks)}, tensors
+    return {"network": network}, tensors
 
 
 def _unpack_pipeline(description: dict[str, Any], tensors: Tensors) -> Pipeline:
-    network = Network(
-        Embedding(description["embedding"], _under("embedding", tensors)),
-        tuple(Layer(**_under(f"blocks.{i}", tensors)) for i in range(description["n_blocks"])),
-        Layer(**_under("head", tensors)),
-    )
-    return Pipeline(_unpack_encoder(tensors), network, *(tensors[key] for key in PIPELINE_TENSORS))
+    encoder, weights = _unpack_encoder(tensors), _under("network", tensors)
+    network = Network.from_stored(description["network"], weights, encoder.cardinalities)
+    return Pipeline(encoder, network, *(tensors[key] for key in PIPELINE_TENSORS))
 
 
 def _pack_encoder(encoder: Encoder) -> Tensors:

@@ -1,10 +1,66 @@
-"""Converts a model file of an earlier format, once, as it loads."""
+"""Converts a model file of format 1 or 2, once, as it loads."""
 
 from typing import Any
 
+import numpy as np
 
-def migrate(description: dict[str, Any]) -> dict[str, Any]:
+Tensors = dict[str, np.ndarray]
+
+
+def migrate(description: dict[str, Any], tensors: Tensors) -> None:
+    """Changes both in place."""
     for column in description["schema"]["columns"]:
         # Format 1 folded its levels, and a cell matches a folded level like any other.
         column.pop("is_exact", None)
-    return description
+    for number, part in enumerate(description["parts"]):
+        prefix = f"parts.{number}."
+        names = [name for name in tensors if name.startswith(prefix)]
+        own = {name.removeprefix(prefix): tensors.pop(name) for name in names}
+        _describe_network(part, own)
+        tensors |= {prefix + name: tensor for name, tensor in own.items()}
+
+
+def _describe_network(part: dict[str, Any], tensors: Tensors) -> None:
+    """These formats left a network's shape to be read off its tensors."""
+    names = [name for name in tensors if name.startswith(("embedding.", "blocks.", "head."))]
+    weights = {name: tensors.pop(name) for name in names}
+    k, d_block, d_out = weights["head.weight"].shape
+    n_one_hot = tensors["flags.index"][:, -1].sum() + tensors["levels.index"][:, -1].sum()
+    d_embedded = weights["blocks.0.weight"].shape[-2] - int(n_one_hot)
+    if (kind := part.pop("embedding")) == "piecewise":
+        lines = (weights.pop(f"embedding.{name}") for name in ("edges", "slope", "intercept"))
+        weights |= _steps_of_lines(*lines)
+    width = 1 if kind == "none" else weights["embedding.bias"].shape[-1]
+    embedding = {"kind": kind, "n_features": d_embedded // width, "width": width}
+    if (frequency := weights.get("embedding.frequency")) is not None and frequency.size:
+        embedding |= {
+            "n_frequencies": frequency.shape[1],
+            "frequency_scale": float(frequency.std()),
+        }
+    # "naive" differs from "tabm" only in its start values.
+    variant = "tabm" if "blocks.0.s" in weights else "mini" if "blocks.0.r" in weights else "packed"
+    shape = {"d_out": d_out, "variant": variant, "k": k, "d_block": d_block}
+    part["network"] = shape | {"n_blocks": part.pop("n_blocks"), "embedding": embedding}
+    tensors |= {f"network.{name}": array for name, array in weights.items()}
+
+
+def _steps_of_lines(inner: np.ndarray, slope: np.ndarray, intercept: np.ndarray) -> Tensors:
+    """A piecewise embedding was kept as each bin's line, without the outer edges. The outer bins
+    extrapolate, so any edges for them give the same function."""
+    all_edges, steps = [], np.zeros(slope.shape)
+    weight, bias = np.empty((2, len(slope), slope.shape[-1]))
+    for feature, padded in enumerate(inner):
+        edges = padded[np.isfinite(padded)]
+        edges = np.r_[edges[0] - 1, edges, edges[-1] + 1] if len(edges) else np.arange(2)
+        all_edges.append(edges := edges.astype(np.float32))
+        x, bins = edges.astype(np.float64)[:, None], np.arange(len(edges)).clip(max=len(edges) - 2)
+        heights = slope[feature, bins] * x + intercept[feature, bins]
+        widths, rises = np.diff(x[:, 0]), np.diff(heights, axis=0)
+        # Any common slope would do. This one leaves the smallest steps, as their decay does.
+        weight[feature] = widths @ rises / (widths @ widths)
+        bias[feature] = heights[0] - weight[feature] * x[0]
+        steps[feature, : len(widths)] = rises - widths[:, None] * weight[feature]
+    sizes = np.array(list(map(len, all_edges)), np.int64)
+    arrays = {"weight": weight, "bias": bias, "steps": steps[:, : sizes.max() - 1]}
+    weights = {f"embedding.{name}": array.astype(np.float32) for name, array in arrays.items()}
+    return weights | {"edges": np.concatenate(all_edges), "n_edges": sizes}

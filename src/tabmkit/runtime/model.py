@@ -5,7 +5,7 @@ from typing import Any
 
 from tabmkit.objectives.objective import LINKS, Objective, default_objective
 from tabmkit.runtime.conformal import Calibration
-from tabmkit.runtime.network import Pipeline
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables import Schema, Target, TypedTable
 
 

@@ -41,7 +41,10 @@ def read_model(path: str | PathLike[str]) -> Model:
     if header.get("crc32") != _checksum(header.get("model", ""), tensors):
         raise _damaged(path, "its checksum does not match its contents")
     try:
-        model = unpack_model(migrate(json.loads(header["model"])), tensors)
+        description = json.loads(header["model"])
+        if int(header["format_version"]) < FORMAT_VERSION:
+            migrate(description, tensors)
+        model = unpack_model(description, tensors)
         check_model(model)
     except KeyError as error:
         raise _damaged(path, f"{error} is missing") from error

@@ -5,14 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from tabmkit.backends.native.core import choose_isa, core
-from tabmkit.backends.native.network import NativeLayout, NativeNetwork
+from tabmkit.backends.native.network import native_forward
 from tabmkit.features.encoder import Encoder, Inputs
-from tabmkit.runtime.embed import make_embedder
-from tabmkit.runtime.network import Pipeline
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables.typed import TypedTable
-
-# The other embeddings are computed in NumPy, and their columns handed to the core.
-NATIVE_EMBEDDINGS = ("none", "piecewise", "cosine")
 
 
 class NativeEncoder:
@@ -54,24 +50,9 @@ class NativeForward:
     """Maps typed rows to raw outputs (rows, k, outputs), always in float32."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        network, embedding = pipeline.network, pipeline.network.embedding
         kind = NativeTextEncoder if pipeline.encoder.bags else NativeEncoder
-        self.encoder, self.embed = kind(pipeline.encoder), None
-        weights, edges = network.layer_arrays(), []
-        if embedding.kind not in NATIVE_EMBEDDINGS:
-            self.embed = make_embedder(embedding, np.float32)
-        elif pipeline.encoder.n_numeric:
-            weights |= {f"embedding.{name}": array for name, array in embedding.arrays.items()}
-        if "embedding.edges" in weights:
-            # The outer edges are not stored, and the stored lines do not need them.
-            edges = list(np.pad(weights.pop("embedding.edges"), [(0, 0), (1, 1)]))
-        layout = NativeLayout(weights, pipeline.encoder.cardinalities, edges)
-        (values,) = layout.zeros(1)
-        layout.write(values, weights)
-        self.network = NativeNetwork(layout, values, str(choose_isa()))
+        self.encoder = kind(pipeline.encoder)
+        self.forward = native_forward(pipeline.network, str(choose_isa()))
 
     def __call__(self, table: TypedTable) -> np.ndarray:
-        numeric, codes = self.encoder.transform(table)
-        if self.embed is not None:
-            numeric = self.embed(numeric).reshape(len(numeric), -1)
-        return self.network.predict(numeric, codes)
+        return self.forward(*self.encoder.transform(table))

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 
 from tabmkit.backends.native import core as native
+from tabmkit.backends.native.network import NATIVE_EMBEDDINGS
+from tabmkit.network import forward
 from tabmkit.objectives.metrics import choose_classes, choose_labels
 from tabmkit.runtime import background, conformal
 from tabmkit.runtime.blocks import map_blocks
 from tabmkit.runtime.conformal import Calibration
 from tabmkit.runtime.decisions import checked_threshold
 from tabmkit.runtime.ensemble import Ensemble, Forward, Summary, weighted_spread
-from tabmkit.runtime.forward import Kernel
 from tabmkit.runtime.model import Model
 from tabmkit.runtime.model_file import read_model, write_model
-from tabmkit.runtime.native_forward import NATIVE_EMBEDDINGS, NativeForward
-from tabmkit.runtime.network import Pipeline
+from tabmkit.runtime.native_forward import NativeForward
 from tabmkit.runtime.noise import CONSTANT_NOISE, NoiseModel
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.runtime.shapley import Explainer
 from tabmkit.runtime.terms import make_ensemble
 from tabmkit.tables.repeats import hash_rows, warn_of_repeats
@@ -442,11 +443,12 @@ class Predictor(Model):
 
     def _kernel(self, pipeline: Pipeline, dtype: type[np.floating]) -> Forward:
         # The core sums in one order whatever the batch, so it needs no double precision.
-        is_native = dtype is np.float32 or pipeline.network.embedding.kind in NATIVE_EMBEDDINGS
+        kind = pipeline.network.spec.embedding.kind
+        is_native = dtype is np.float32 or kind in NATIVE_EMBEDDINGS
         if is_native and native.core is not None:
             return NativeForward(pipeline)
-        kernel = Kernel(pipeline.network, pipeline.encoder.cardinalities, dtype)
-        return lambda table: kernel(pipeline.encoder.transform(table))
+        kernel = forward.Forward(pipeline.network, dtype)
+        return lambda table: kernel(*pipeline.encoder.transform(table))
 
     def _summarise(self, X: Any, strict: bool, summary: Summary) -> np.ndarray:
         is_double = isinstance(X, np.ndarray) and X.dtype == np.float64 and X.ndim == 2

@@ -7,7 +7,7 @@ import numpy as np
 from tabmkit.objectives.head import Head
 from tabmkit.objectives.objective import LOG, Objective
 from tabmkit.runtime.ensemble import Ensemble, Forward
-from tabmkit.runtime.network import Pipeline
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables.offsets import Offsets
 from tabmkit.tables.typed import TypedTable
 

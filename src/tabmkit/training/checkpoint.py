@@ -11,8 +11,8 @@ from zipfile import BadZipFile
 import numpy as np
 
 from tabmkit.atomic import atomic_path
-from tabmkit.training.process_group import ProcessGroup
-from tabmkit.training.steps.base import Arrays
+from tabmkit.backends.process_group import ProcessGroup
+from tabmkit.network.parameters import Weights
 
 LONGEST_WAIT_SECONDS = 60
 # A kill loses about this share of the training so far, or the longest wait.
@@ -22,7 +22,7 @@ SHARE_SPENT_SAVING = 0.05
 
 class State(NamedTuple):
     progress: dict[str, Any]  # JSON
-    arrays: dict[str, Arrays]
+    arrays: dict[str, Weights]
 
 
 class Checkpoint:

@@ -9,23 +9,14 @@ import math
 import shutil
 import tempfile
 from collections.abc import Iterable
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 
+from tabmkit.backends.interface import EncodedRows
+
 CHUNK_BYTES = 2**25
 LEAST_BLOCKS_PER_CHUNK = 1024
-
-
-class EncodedRows(NamedTuple):
-    numeric: np.ndarray  # float32 (rows, n_numeric)
-    categorical: np.ndarray  # (rows, n_categorical) of codes, -1 for none
-    target: np.ndarray  # class indices (rows), or scaled float32 (rows, targets); see `Head`
-    weight: np.ndarray | None = None  # float32 (rows), with mean 1
-
-    @property
-    def arrays(self) -> list[np.ndarray]:
-        return [array for array in self if array is not None]
 
 
 class DiskRows:

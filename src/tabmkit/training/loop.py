@@ -6,12 +6,13 @@ from dataclasses import asdict
 
 import numpy as np
 
+from tabmkit.backends.interface import Step
+from tabmkit.network.parameters import Weights
 from tabmkit.training.budget import UNLIMITED, Budget
 from tabmkit.training.checkpoint import Checkpoint, State
 from tabmkit.training.disk_rows import DiskRows
 from tabmkit.training.history import Diverged, Epoch, Outcome
-from tabmkit.training.optim.schedules import SCHEDULES, deadline_factors
-from tabmkit.training.steps.base import Arrays, Step
+from tabmkit.training.schedules import SCHEDULES, deadline_factors
 
 # A step takes this many batches, or this much time, before the loop looks at the clock again.
 MOST_STEPS_AT_ONCE = 128
@@ -49,7 +50,7 @@ class Trainer:
         self.n_rows = step.n_rows if disk_rows is None else disk_rows.n_rows
         self.steps_per_epoch = math.ceil(self.n_rows / settings.batch_size)
         self.schedule = SCHEDULES[settings.schedule](settings, self.steps_per_epoch)
-        self.best_weights: Arrays = {}
+        self.best_weights: Weights = {}
         self.outcome = Outcome()
         self.loss_sum, self.n_seen = 0.0, 0  # in this epoch
         self.is_hurried = False  # whether the time limit has lowered the rate

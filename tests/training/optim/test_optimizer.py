@@ -2,14 +2,14 @@ import copy
 
 import pytest
 import torch
+from tabmkit.training.scratch import Scratch
 from torch.testing import assert_close
 
 from tabmkit import nn
-from tabmkit.training.optim.muon import orthogonalise
-from tabmkit.training.optim.optimizer import Optimizer
-from tabmkit.training.optim.parameters import FlatParameters
-from tabmkit.training.scratch import Scratch
-from tabmkit.training.settings import TrainingSettings
+from tabmkit.backends.settings import TrainingSettings
+from tabmkit.backends.torch.muon import orthogonalise
+from tabmkit.backends.torch.optimizer import Optimizer
+from tabmkit.backends.torch.parameters import FlatParameters
 
 
 def make_model(variant="tabm"):

@@ -2,17 +2,17 @@ import copy
 
 import pytest
 import torch
+from tabmkit.training.steps.cuda_graph import CudaGraphStep
+from tabmkit.training.steps.plain import PlainStep
+from tabmkit.training.steps.tuned import TunedStep
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tabmkit import nn
+from tabmkit.backends.settings import TrainingSettings
+from tabmkit.backends.torch.losses import get_loss
+from tabmkit.backends.torch.rows import Rows
 from tabmkit.objectives.objective import get_objective
-from tabmkit.training.data import Rows
-from tabmkit.training.losses import get_loss
-from tabmkit.training.settings import TrainingSettings
-from tabmkit.training.steps.cuda_graph import CudaGraphStep
-from tabmkit.training.steps.plain import PlainStep
-from tabmkit.training.steps.tuned import TunedStep
 
 N_ROWS, K = 50, 5
 EMBEDDINGS = {

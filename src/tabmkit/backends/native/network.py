@@ -1,62 +1,41 @@
-"""A network in the core's flat layout, with its tensors named as in `tabmkit.nn.TabM`."""
+"""A network's weights in the core's flat layout, and its forward pass on them."""
 
-from collections.abc import Sequence
-from itertools import count, takewhile
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tabmkit.backends.native.core import core
-
-Weights = dict[str, np.ndarray]
+from tabmkit.network.embeddings import Embedding
+from tabmkit.network.parameters import Weights
+from tabmkit.network.spec import Network, NetworkSpec
 
 ALIGNMENT = 64  # bytes in a cache line
-# Tensors that the core keeps under another name. A stored piecewise embedding is two of them.
-_CORE_NAMES = {
-    "adapter.r": "blocks.0.r",
-    "embedding.intercept": "embedding.lines",
-    "embedding.slope": "embedding.lines",
-}
+NATIVE_EMBEDDINGS = ("none", "piecewise", "cosine")
 
 
 class NativeLayout:
-    """Reads the architecture off the shapes of `weights`.
-
-    `edges` are each feature's bin edges, outer ones included, for a piecewise embedding.
-    """
-
-    def __init__(
-        self, weights: Weights, cardinalities: Sequence[int], edges: Sequence[np.ndarray] = ()
-    ) -> None:
-        self.shapes = {name: array.shape for name, array in weights.items()}
-        shapes = {_CORE_NAMES.get(name, name): shape for name, shape in self.shapes.items()}
-        self.k, _, self.d_out = shapes["head.weight"]
-        kinds = {"lines": "lines", "steps": "piecewise", "phase": "cosine"}
-        kind = next((kinds[name] for name in kinds if f"embedding.{name}" in shapes), "none")
-        shape = shapes.get("embedding.lines") or shapes.get("embedding.weight")
-        self.d_embedding = shape[-1] if shape else 1
-        self.n_numeric = shape[0] if shape else shapes["blocks.0.weight"][-2] - sum(cardinalities)
+    def __init__(self, spec: NetworkSpec) -> None:
+        self.spec, self.parameters = spec, {p.name: p for p in spec.parameters()}
         blocks = [
             core.BlockShape(
-                width=shapes[f"{block}.weight"][-1],
-                has_r=f"{block}.r" in shapes,
-                has_s=f"{block}.s" in shapes,
-                has_member_weights=len(shapes[f"{block}.weight"]) == 3,
-                has_member_biases=len(shapes[f"{block}.bias"]) == 2,
+                width=spec.d_block,
+                has_r=f"blocks.{depth}.r" in self.parameters,
+                has_s=f"blocks.{depth}.s" in self.parameters,
+                has_member_weights=self.parameters[f"blocks.{depth}.weight"].is_per_member,
+                has_member_biases=self.parameters[f"blocks.{depth}.bias"].is_per_member,
             )
-            for block in takewhile(
-                lambda block: f"{block}.weight" in shapes, (f"blocks.{i}" for i in count())
-            )
+            for depth in range(spec.n_blocks)
         ]
         self.compiled = core.Layout(
-            k=self.k,
-            n_numeric=self.n_numeric,
-            embedding=core.EmbeddingKind[kind],
-            d_embedding=self.d_embedding,
-            edges=[feature.tolist() for feature in edges],
-            cardinalities=list(cardinalities),
+            k=spec.k,
+            n_numeric=spec.embedding.n_features,
+            embedding=core.EmbeddingKind[spec.embedding.kind],
+            d_embedding=spec.embedding.width,
+            edges=[edges.tolist() for edges in spec.embedding.edges],
+            cardinalities=list(spec.cardinalities),
             blocks=blocks,
-            d_out=self.d_out,
+            d_out=spec.d_out,
         )
         self.tensors = self.compiled.tensors()
 
@@ -68,24 +47,22 @@ class NativeLayout:
         return memory[start : start + size].reshape(n_arrays, -1)
 
     def read(self, flat: np.ndarray) -> Weights:
-        return {name: self._view(flat, name).copy() for name in self.shapes}
+        return {name: self._view(flat, name).copy() for name in self.parameters}
 
     def write(self, flat: np.ndarray, weights: Weights) -> None:
-        for name in self.shapes:
+        for name in self.parameters:
             self._view(flat, name)[...] = weights[name]
 
     def _view(self, flat: np.ndarray, name: str) -> np.ndarray:
-        offset, copies, rows, columns, stride = self.tensors[_CORE_NAMES.get(name, name)]
+        offset, copies, rows, columns, stride = self.tensors[name]
         stored = flat[offset : offset + copies * rows * stride].reshape(copies, rows, stride)
-        stored, m, e = stored[..., :columns], self.n_numeric, self.d_embedding
-        match name:
-            case "head.weight":
-                return stored.swapaxes(1, 2)
-            case "embedding.frequency" | "embedding.phase":
-                return stored.reshape(m, e)[:, 1:]  # each feature's first column is no wave
-            case "embedding.intercept" | "embedding.slope":
-                return stored.reshape(m, -1, 2, e)[:, :, int(name == "embedding.slope")]
-        return stored.reshape(self.shapes[name])
+        stored = stored[..., :columns]
+        if name == "head.weight":
+            return stored.swapaxes(1, 2)
+        if name in ("embedding.frequency", "embedding.phase"):
+            # Each feature's first column is no wave.
+            return stored.reshape(-1, self.spec.embedding.width)[:, 1:]
+        return stored.reshape(self.parameters[name].shape)
 
 
 class NativeNetwork:
@@ -100,7 +77,21 @@ class NativeNetwork:
 
     def predict(self, numeric: np.ndarray, codes: np.ndarray, pool: Any = None) -> np.ndarray:
         """The members' raw outputs, float32 (rows, k, d_out). Threads may call it at once."""
-        k, d_out = self.layout.k, self.layout.d_out
+        k, d_out = self.layout.spec.k, self.layout.spec.d_out
         outputs = np.empty((len(numeric), k * d_out), np.float32)
         self.compiled.predict(numeric, codes, outputs, pool)
         return outputs.reshape(-1, k, d_out)
+
+
+def native_forward(network: Network, isa: str) -> Any:
+    """What `network.forward.Forward` computes. An embedding that the core lacks stays in NumPy."""
+    spec = network.spec
+    if spec.embedding.kind not in NATIVE_EMBEDDINGS:
+        embed = spec.embedding.to_numpy(network.under("embedding"))
+        rest = replace(network, spec=replace(spec, embedding=Embedding(spec.d_embedded)))
+        forward = native_forward(rest, isa)
+        return lambda numeric, codes: forward(embed(numeric).reshape(len(numeric), -1), codes)
+    layout = NativeLayout(spec)
+    (values,) = layout.zeros(1)
+    layout.write(values, network.weights)
+    return NativeNetwork(layout, values, isa).predict

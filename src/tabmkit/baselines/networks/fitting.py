@@ -13,6 +13,10 @@ import torch
 from sklearn.utils._param_validation import Interval
 from torch import nn
 
+from tabmkit.backends.torch.devices import choose_device, running_on, seeded
+from tabmkit.backends.torch.modules import build_embedding
+from tabmkit.backends.torch.rows import Rows
+from tabmkit.backends.torch.step import TorchStep
 from tabmkit.baselines import stopping
 from tabmkit.baselines.model import FitRequest, Fitted, Model, Settings
 from tabmkit.baselines.networks.inputs import Features
@@ -21,18 +25,12 @@ from tabmkit.estimators.constraints import SETTINGS
 from tabmkit.features.encoder import Encoder
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.encoding import fit_preprocessing
-from tabmkit.fitting.pytorch.modules import build_embedding
 from tabmkit.fitting.validator import stopping_error
-from tabmkit.fitting.weights import fit_edges
 from tabmkit.objectives.metrics import METRICS
 from tabmkit.objectives.objective import Objective, Scaling, default_objective
 from tabmkit.tables import TypedTable
-from tabmkit.training.data import Rows
-from tabmkit.training.devices import choose_device, running_on, seeded
 from tabmkit.training.history import Outcome
 from tabmkit.training.loop import Trainer
-from tabmkit.training.losses import get_loss
-from tabmkit.training.steps.plain import PlainStep
 from tabmkit.tuning.spaces import Space
 
 TRAINING: Settings = {
@@ -141,14 +139,12 @@ def _fit(architecture: Callable[..., nn.Module], encoding: Settings, request: Fi
         return error_of(objective.predict(raw_prediction, *scaling))
 
     with running_on(device, request.n_jobs), seeded(request.seed, device):
-        embedding = build_embedding(config, encoder.n_numeric, fit_edges(config, encoded.numeric))
+        embedding = build_embedding(config.fit_embedding(encoded.numeric))
         features = Features(
             rows, encoder.cardinalities, request.n_classes, embedding, config.learning_rate
         )
         module = architecture(features, **arguments).to(device, torch.float32)
-        generator = torch.Generator().manual_seed(request.seed)
-        torch_loss = get_loss(loss, objective.task)
-        step = PlainStep(module, rows, torch_loss, config, torch.float32, generator)
+        step = TorchStep(module, rows, objective, config, torch.float32, request.seed)
         outcome = Trainer(step, validate, budget=request.budget).run()
     trained = TrainedNetwork(encoder, _detached(module), objective, scaling, device, request.n_jobs)
     history = [

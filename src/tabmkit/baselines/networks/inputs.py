@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tabmkit.backends.torch.rows import Rows
 from tabmkit.nn.embeddings import NumericEmbedding
 from tabmkit.nn.initialisation import uniform
-from tabmkit.training.data import Rows
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,7 @@ class Cell(nn.Module):
         self.prompt_norm, self.column_norm = LayerNorm(d), LayerNorm(d)
         self.fuse = nn.Linear(2 * d, d)
         self.numbers = LinearReLUEmbedding(features.n_numeric, d)
+        self.numbers.undecayed = ("weight",)
         self.categories = Categories(features.cardinalities, d)
         self.number_norm, self.category_norm = LayerNorm(d), LayerNorm(d)
         self.expansion = Expansion(n_prompts)

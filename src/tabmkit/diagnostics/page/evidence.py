@@ -14,7 +14,7 @@ from tabmkit.diagnostics.page.reasons import describe_reasons
 from tabmkit.fitting.scoring import model_metric
 from tabmkit.objectives.metrics import Metric, choose_classes, deviances_of, metrics_for
 from tabmkit.runtime import Predictor
-from tabmkit.runtime.network import Pipeline
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables import TypedTable
 
 MAX_ROWS = 20_000
@@ -83,9 +83,8 @@ def _affordable_predictions(predictor: Predictor) -> int:
 
 def _multiplications_per_row(pipeline: Pipeline) -> int:
     network, encoder = pipeline.network, pipeline.encoder
-    shapes = [layer.weight.shape for layer in (*network.blocks, network.head)]
     encoding = MULTIPLICATIONS_PER_INPUT * (encoder.n_numeric + len(encoder.cardinalities))
-    return encoding + network.k * sum(shape[-2] * shape[-1] for shape in shapes)
+    return encoding + network.spec.multiply_adds
 
 
 def _describe_classes(

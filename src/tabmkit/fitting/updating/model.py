@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tabmkit.backends.process_group import is_distributed
 from tabmkit.fitting.bagging import fold_seed
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.cross_validation import CrossValidation
@@ -28,7 +29,6 @@ from tabmkit.tables.drift import fit_fences
 from tabmkit.tables.new_levels import with_new_levels, without_new_levels
 from tabmkit.tables.repeats import warn_of_repeats
 from tabmkit.training.budget import Budget
-from tabmkit.training.process_group import is_distributed
 
 # With this share of the rows behind them, what was counted on the old rows is counted anew.
 LEAST_SHARE_TO_RECOUNT = 0.5

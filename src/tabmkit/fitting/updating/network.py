@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tabmkit.backends.interface import EncodedRows
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.cross_validation import CrossValidation
 from tabmkit.fitting.encoding import MAX_TEXT_SIGNAL_COLUMNS, Preprocessing, target_signal
@@ -17,12 +18,11 @@ from tabmkit.fitting.resources import Resources
 from tabmkit.fitting.updating.encoder import share_with_new_levels, widened, with_new_statistics
 from tabmkit.fitting.updating.text import renewed_bag
 from tabmkit.fitting.updating.weights import config_of, trainable
+from tabmkit.network.parameters import Weights
 from tabmkit.runtime import Predictor
-from tabmkit.runtime.network import Pipeline
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.training.budget import Budget
-from tabmkit.training.disk_rows import EncodedRows
 from tabmkit.training.loop import Trainer
-from tabmkit.training.steps.base import Arrays
 
 # The first round's length, as a share of the fit's epochs. Each further one is twice as long.
 FIRST_LENGTH, LEAST_STEPS, MOST_ROUNDS = 0.12, 16, 4
@@ -73,9 +73,8 @@ def update_network(
     dataset, config = cv.dataset, config_of(old.network, start.config)
     held_out = dataset.validation_rows(cv.folds[0])
     encoded, weights = _encode(cv, start, old, config, seed)
-    no_inputs = encoded.preprocessing.encoder.transform(held_out.table.take(slice(0)))
 
-    def pipeline_of(weights: Arrays) -> Pipeline:
+    def pipeline_of(weights: Weights) -> Pipeline:
         trained = as_pipeline(encoded, weights, config)
         return replace(old, encoder=trained.encoder, network=trained.network)
 
@@ -86,20 +85,23 @@ def update_network(
 
     def train(
         rows: EncodedRows, n_epochs: int, rate: float, budget: Budget
-    ) -> tuple[Arrays, float]:
+    ) -> tuple[Weights, float]:
         changes: dict[str, Any] = {"schedule": "cooling", "patience": 0, "average_steps": 0}
         cooling = replace(
             config, max_epochs=n_epochs, learning_rate=rate * config.learning_rate, **changes
         )
-        arguments = encoded._replace(rows=rows), no_inputs, cooling, seed + updated.n_steps
-        with open_training(dataset, resources, EVERY_ROW, *arguments) as ((step, _, report), _):
-            step.load_weights(weights)
+        arguments = encoded._replace(rows=rows), cooling, seed + updated.n_steps, weights
+        with open_training(dataset, resources, EVERY_ROW, *arguments) as (backend, step, _):
             outcome = Trainer(step, None, budget=budget).run()
             if outcome.stopped_by == "interrupt":
                 raise KeyboardInterrupt
             updated.n_steps += outcome.n_steps
             updated.is_cut_short |= outcome.stopped_by == "time_limit"
-            updated.report = {"n_parameters": step.n_parameters, "step": step.name, **report}
+            updated.report = {
+                "n_parameters": encoded.spec.n_parameters,
+                "step": step.name,
+                **backend.report,
+            }
             trained = step.weights()
         if not all(np.isfinite(trained[name]).all() for name in weights):
             raise ValueError(
@@ -135,7 +137,7 @@ def update_network(
 
 def _encode(
     cv: CrossValidation, start: Start, old: Pipeline, config: Config, seed: int
-) -> tuple[Encoded, Arrays]:
+) -> tuple[Encoded, Weights]:
     dataset, train = cv.dataset, cv.dataset.training_rows(cv.folds[0])
     labeller = Labeller.fit(dataset, train, cv.objective, old.encoder.ramps)
     offset, scale = old.target_offset, old.target_scale
@@ -155,8 +157,8 @@ def _encode(
     rows = preprocessing.transform(train)
     if own is not None:
         rows.numeric[:, encoder.n_plain_curves :] = own
-    weights, edges = trainable(old, encoder)
-    return Encoded(preprocessing, rows, edges), weights
+    network = trainable(old, encoder)
+    return Encoded(preprocessing, rows, network.spec), network.weights
 
 
 def _last_rows(cv: CrossValidation, encoded: Encoded, seed: int) -> EncodedRows:

@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from tabmkit.runtime.network import Embedding, Layer, Pipeline
+from tabmkit.network.spec import Layer
 from tabmkit.runtime.onnx_export.encoder import Typed, categorical_inputs, numeric_inputs
 from tabmkit.runtime.onnx_export.graph import Graph, Value
-
-TURN = np.float32(2 * np.pi)
+from tabmkit.runtime.pipeline import Pipeline
 
 
 def member_outputs(g: Graph, pipeline: Pipeline, typed: Typed, n_rows: Value) -> Value:
     """Logits or scaled targets, float (k, rows, outputs)."""
-    first, *others = (*pipeline.network.blocks, pipeline.network.head)
+    first, *others = pipeline.network.layers()
     x = _finish(g, first, _first_product(g, pipeline, typed, n_rows))
     for layer in others:
         x = _finish(g, layer, _product(g, g("Relu", x), layer.r, layer.weight))
@@ -20,20 +19,20 @@ def member_outputs(g: Graph, pipeline: Pipeline, typed: Typed, n_rows: Value) ->
 
 def _first_product(g: Graph, pipeline: Pipeline, typed: Typed, n_rows: Value) -> Value:
     encoder, network = pipeline.encoder, pipeline.network
-    first = network.blocks[0]
-    d_in, d_out = first.weight.shape[-2:]
-    d = d_in - sum(encoder.cardinalities)
+    spec, first = network.spec, network.layers()[0]
+    d, d_in = spec.d_embedded, spec.d_in
     r = np.ones((network.k, d_in), np.float32) if first.r is None else first.r
     terms = []
     if d > 0:
-        embedded = _embed(g, network.embedding, numeric_inputs(g, encoder, typed))
+        numeric = numeric_inputs(g, encoder, typed)
+        embedded = spec.embedding.to_onnx(g, numeric, network.under("embedding"))
         terms.append(_product(g, g("Flatten", embedded), r[:, :d], first.weight[..., :d, :]))
     if d < d_in:
         codes = categorical_inputs(g, encoder, typed)
         weight = first.weight[..., d:, :]
         terms.append(_one_hot_product(g, codes, encoder.cardinalities, r[:, d:], weight))
     if not terms:
-        return g.zeros(g("Concat", [network.k], n_rows, [d_out], axis=0), np.float32)
+        return g.zeros(g("Concat", [network.k], n_rows, [spec.d_block], axis=0), np.float32)
     return g("Sum", *terms)
 
 
@@ -55,7 +54,7 @@ def _one_hot_product(
         table = np.pad(r[..., None] * weight, ((0, 0), (0, 1), (0, 0)))
         return g("ReduceSum", g("Gather", table, columns, axis=1), [2], keepdims=0)
     adapters = g("Transpose", g("Gather", np.pad(r.T, ((0, 1), (0, 0))), columns), perm=[0, 2, 1])
-    return _swap(g, g("MatMul", adapters, g("Gather", weight, columns)))
+    return g("Transpose", g("MatMul", adapters, g("Gather", weight, columns)), perm=[1, 0, 2])
 
 
 def _product(g: Graph, x: Value, r: np.ndarray | None, weight: np.ndarray) -> Value:
@@ -65,33 +64,3 @@ def _product(g: Graph, x: Value, r: np.ndarray | None, weight: np.ndarray) -> Va
 def _finish(g: Graph, layer: Layer, product: Value) -> Value:
     scaled = product if layer.s is None else g("Mul", product, layer.s[:, None])
     return g("Add", scaled, layer.bias[..., None, :])
-
-
-def _embed(g: Graph, embedding: Embedding, inputs: Value) -> Value:
-    """(rows, m) -> (rows, m, e)"""
-    arrays, x = embedding.arrays, g("Unsqueeze", inputs, [2])
-    match embedding.kind:
-        case "none":
-            return x
-        case "piecewise":
-            m, n_bins, e = arrays["slope"].shape
-            bins = g("Add", g.search(list(arrays["edges"]), inputs), np.arange(m) * n_bins)
-            slope = g("Gather", arrays["slope"].reshape(-1, e), bins)
-            intercept = g("Gather", arrays["intercept"].reshape(-1, e), bins)
-            return g("Add", g("Mul", slope, x), intercept)
-        case "linear-relu":
-            return g("Relu", g("Add", g("Mul", x, arrays["weight"]), arrays["bias"]))
-        case "periodic" | "periodic-lite":
-            angles = _swap(g, g("Mul", x, TURN * arrays["frequency"]))
-            waves = g("Concat", g("Cos", angles), g("Sin", angles), axis=2)
-            mixed = _swap(g, g("MatMul", waves, arrays["weight"]))
-            return g("Relu", g("Add", mixed, arrays["bias"]))
-        case "cosine":
-            turns = g("Add", g("Mul", x, arrays["frequency"]), arrays["phase"])
-            waves = g("Concat", x, g("Cos", g("Mul", turns, TURN)), axis=2)
-            return g("Add", g("Mul", waves, arrays["weight"]), arrays["bias"])
-    raise ValueError(f"The embedding {embedding.kind!r} is unknown.")
-
-
-def _swap(g: Graph, x: Value) -> Value:
-    return g("Transpose", x, perm=[1, 0, 2])

@@ -5,9 +5,9 @@ import numpy as np
 from tabmkit.features.ramps import Lines, Ramps
 from tabmkit.objectives.objective import LOG
 from tabmkit.runtime.model import Model
-from tabmkit.runtime.network import Pipeline
 from tabmkit.runtime.onnx_export.encoder import Typed
 from tabmkit.runtime.onnx_export.graph import Graph, Value
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.runtime.terms import head_of
 
 

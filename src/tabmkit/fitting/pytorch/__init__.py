@@ -1,1 +1,0 @@
-"""Everything in a fit that needs PyTorch."""

@@ -1,1 +1,0 @@
-"""AdamW and Muon on flat parameters, and the learning rate's schedules."""

@@ -1,1 +1,0 @@
-"""Interchangeable training steps: native, and on PyTorch plain, tuned and CUDA graph."""
