@@ -148,7 +148,7 @@ def test_without_a_compiler_it_installs_and_a_fit_says_what_is_missing(tmp_path)
     )
     output = run_from([bare, INSTALLED], tmp_path, "-c", script)
     assert output.count("installed without a C++17 compiler") == 1
-    assert output.split()[-1] in ("tuned-cpu", "plain")
+    assert output.split()[-1] == "plain"
 
 
 def test_the_command_runs_the_main_job_outside_the_checkout_and_without_pytorch(site, tmp_path):

@@ -1,4 +1,3 @@
-import copy
 import io
 from dataclasses import replace
 
@@ -10,9 +9,8 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
-from tabmkit.diagnostics.adapters import remove_first_adapter
 
-from tabmkit import TabMClassifier, TabMRegressor, diagnostics, nn
+from tabmkit import TabMClassifier, TabMRegressor, diagnostics
 from tabmkit.diagnostics.experiment import Experiment
 
 TINY = {
@@ -89,11 +87,13 @@ def test_loss_curves_follow_every_epoch(loss, target, name):
 def test_a_shared_neuron_is_dead_only_if_no_member_uses_it(variant, expected):
     model = TabMRegressor(**TINY | {"max_epochs": 1}, variant=variant).fit(X, y)
     (part,) = model.predictor_.parts
-    first, second = part.network.blocks
     bias = np.full((4, 16), 1e3, np.float32)
     bias[:, :4] = bias[:3, 4] = -1e3
-    blocks = (replace(first, bias=np.ones_like(bias) * 10), replace(second, bias=bias))
-    part = replace(part, network=replace(part.network, blocks=blocks))
+    weights = part.network.weights | {
+        "blocks.0.bias": np.ones_like(bias) * 10,
+        "blocks.1.bias": bias,
+    }
+    part = replace(part, network=replace(part.network, weights=weights))
     model.predictor_ = replace(model.predictor_, parts=(part,))
 
     dead = diagnostics.dead_neurons(model, X)
@@ -114,13 +114,10 @@ def test_score_against_k_scores_each_k_on_the_test_rows():
     assert_allclose(panels_of(found)[0].lines[1].get_ydata(), scores.groupby("k").mean())
 
 
-def test_removing_the_first_adapter_equals_setting_it_to_one():
-    module = nn.TabM(n_numeric=3, d_out=1, variant="naive", k=4, d_block=8).eval()
-    with_ones, x = copy.deepcopy(module), torch.tensor(X[["a", "b", "a"]].to_numpy()).float()
-    torch.nn.init.ones_(with_ones.blocks[0].r)
-    remove_first_adapter(module)
-    assert set(with_ones.state_dict()) - set(module.state_dict()) == {"blocks.0.r"}
-    torch.testing.assert_close(module(x), with_ones(x))
+def test_the_network_without_a_first_adapter_lacks_nothing_else():
+    experiment = Experiment.plan(TabMRegressor(**TINY), *split(y))
+    naive, bad = (experiment.train({"variant": v}).parts[0].network for v in ("naive", "bad"))
+    assert naive.weights.keys() - bad.weights.keys() == {"blocks.0.r"}
 
 
 def test_the_adapter_comparison_leaves_the_model_and_the_process_alone():

@@ -119,7 +119,9 @@ def test_heads_turn_representations_into_the_members_predictions(variant, monkey
     members = model.predict_members(X)
     for number, layer in enumerate(hidden):
         part, i = parts[number // 3], number % 3
-        output = layer @ part.network.head.weight[i] + part.network.head.bias[i]
+        output = (
+            layer @ part.network.weights["head.weight"][i] + part.network.weights["head.bias"][i]
+        )
         expected = (output * part.target_scale + part.target_offset)[:, 0]
         assert_allclose(members[:, number], expected, atol=1e-4)
 

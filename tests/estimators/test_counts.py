@@ -40,7 +40,7 @@ def model():
     return regressor(n_bags=2).fit(X, Y)
 
 
-@pytest.mark.parametrize("step", ["native", "tuned-cpu", "plain"])
+@pytest.mark.parametrize("step", ["native", "plain"])
 @pytest.mark.parametrize("loss, power", [("poisson", 1), ("gamma", 2), ("tweedie:1.4", 1.4)])
 def test_the_true_mean_is_learnt_and_validation_scores_the_model(loss, power, step, monkeypatch):
     monkeypatch.setenv("TABMKIT_STEP", step)

@@ -7,10 +7,10 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import f1_score, log_loss, mean_absolute_error, roc_auc_score
-from tabmkit.fitting.pytorch.prediction import on_device
 
 import tabmkit
 from tabmkit import TabMClassifier, TabMRegressor
+from tabmkit.estimators.on_device import on_device
 from tabmkit.fitting import progress
 
 SMALL = {"k": 3, "n_blocks": 2, "d_block": 24, "n_bags": 1, "random_state": 0}

@@ -45,7 +45,7 @@ def test_text_is_learnt_and_is_what_matters(model, new):
     assert importance["review"] > 5 * importance.drop("review").abs().max()
 
 
-@pytest.mark.parametrize("step", ["plain", "tuned-cpu"])
+@pytest.mark.parametrize("step", ["plain"])
 def test_the_torch_steps_learn_a_script_without_spaces(step, monkeypatch):
     monkeypatch.setenv("TABMKIT_STEP", step)
     X, y = reviews(400, language=CHINESE)

@@ -46,13 +46,12 @@ def assert_monotone(predict, rows, rng, tolerance=1e-6):
 
 
 def with_random_weights(predictor, rng):
-    def shaken(layer):
-        noise = rng.normal(0, 0.3, layer.weight.shape)
-        return replace(layer, weight=(layer.weight + noise).astype(np.float32))
-
     def shaken_part(part):
-        blocks, head = tuple(map(shaken, part.network.blocks)), shaken(part.network.head)
-        return replace(part, network=replace(part.network, blocks=blocks, head=head))
+        weights = {
+            name: array + rng.normal(0, 0.3 * name.endswith(".weight"), array.shape).astype("f4")
+            for name, array in part.network.weights.items()
+        }
+        return replace(part, network=replace(part.network, weights=weights))
 
     return replace(predictor, parts=tuple(map(shaken_part, predictor.parts)))
 
@@ -106,7 +105,7 @@ def test_no_input_breaks_a_constraint(seed, settings, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*nearly determines")
-@pytest.mark.parametrize("step", ["native", "tuned-cpu", "plain"])
+@pytest.mark.parametrize("step", ["native", "plain"])
 def test_a_true_constraint_is_learnt_with_its_interaction(step, monkeypatch, tmp_path):
     monkeypatch.setenv("TABMKIT_STEP", step)
     X = np.random.default_rng(0).normal(size=(1000, 3))

@@ -77,7 +77,7 @@ def test_bags_searches_pruning_and_the_page(tmp_path):
     assert "which of 3 labels" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("step", ["plain", "tuned-cpu"])
+@pytest.mark.parametrize("step", ["plain"])
 def test_the_torch_steps_and_a_loss_function(step, monkeypatch):
     from torch.nn.functional import binary_cross_entropy_with_logits
 

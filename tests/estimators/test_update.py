@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from tabmkit.fitting.weights import to_network
 
 import tabmkit
 from tabmkit import TabMClassifier, TabMRegressor
@@ -14,7 +13,7 @@ from tabmkit.fitting.config import Config
 from tabmkit.fitting.dataset import read_dataset
 from tabmkit.fitting.updating.encoder import widened, with_new_statistics
 from tabmkit.fitting.updating.lineage import hold_out
-from tabmkit.fitting.updating.weights import config_of, trainable
+from tabmkit.fitting.updating.weights import trainable
 from tabmkit.tables.new_levels import with_new_levels
 
 RELEASE = Path(__file__).parents[1] / "release" / "0.1.0"
@@ -82,8 +81,7 @@ def test_rebuilt_weights_predict_what_the_stored_ones_do(bag):
     for part in old.parts:
         encoder = widened(part.encoder, table, schema.n_levels, config)
         assert sum(encoder.cardinalities) > sum(part.encoder.cardinalities)
-        weights, edges = trainable(part, encoder)
-        network = to_network(weights, config_of(part.network, config), edges)
+        network = trainable(part, encoder)
         parts.append(replace(part, encoder=encoder, network=network))
     rebuilt = replace(old, schema=schema, parts=tuple(parts))
     X = OLD[0].assign(region=np.resize(list(EFFECTS), 600))

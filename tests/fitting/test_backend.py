@@ -5,13 +5,13 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from scipy.stats import ks_2samp
-from tabmkit.fitting.weights import fit_edges, initial_weights
 
-from tabmkit import TabMRegressor, load
+from tabmkit import TabMRegressor, load, nn
+from tabmkit.backends import choice
 from tabmkit.backends.native import core as native
-from tabmkit.backends.torch.modules import build_module
-from tabmkit.fitting import backend
+from tabmkit.backends.torch.modules import build_embedding, module_name
 from tabmkit.fitting.config import Config
+from tabmkit.network.embeddings import EMBEDDINGS
 
 SMALL = {"preset": "fast", "d_block": 16, "max_epochs": 2, "random_state": 0, "device": "cpu"}
 X = np.random.default_rng(0).normal(size=(200, 3))
@@ -27,10 +27,9 @@ def fit(**settings):
     [
         ("auto", {}, "native"),
         ("native", {"preset": "paper", "k": 2}, "native"),
-        ("tuned-cpu", {}, "tuned-cpu"),
         ("plain", {}, "plain"),
-        ("auto", {"embedding": "periodic"}, "tuned-cpu"),
-        ("auto", {"loss": lambda outputs, y: (outputs - y).abs()}, "tuned-cpu"),
+        ("auto", {"embedding": "periodic"}, "plain"),
+        ("auto", {"loss": lambda outputs, y: (outputs - y).abs()}, "plain"),
     ],
 )
 def test_the_report_names_the_step_and_its_instruction_set(
@@ -51,28 +50,21 @@ def test_asking_for_the_native_step_where_it_cannot_run_gives_the_reason(monkeyp
         fit(embedding="periodic")
 
 
-def test_wide_networks_stay_on_pytorch_where_it_has_amx(monkeypatch):
-    monkeypatch.setattr(native.core, "has_amx", lambda: True)
-    monkeypatch.setattr(backend, "LEAST_WIDTH_FOR_AMX", 32)
-    steps = [fit(**s).fit_report_["step"] for s in ({}, {"d_block": 32}, {"precision": "float32"})]
-    assert steps == ["native", "tuned-cpu", "native"]
-
-
 def test_without_the_core_a_fit_says_so_once_and_models_predict_alike(monkeypatch, tmp_path):
     with_core = fit()
     with_core.save(tmp_path / "model.tabm")
     expected = with_core.predict(X)
     monkeypatch.setattr(native, "core", None)
     monkeypatch.setattr(native, "why_missing", "it was installed without a compiler")
-    backend._warn_once.cache_clear()
+    choice._warn_once.cache_clear()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        assert fit(n_bags=2).fit_report_["step"] == fit().fit_report_["step"] == "tuned-cpu"
+        assert fit(n_bags=2).fit_report_["step"] == fit().fit_report_["step"] == "plain"
     assert sum("without a compiler" in str(warning.message) for warning in caught) == 1
     assert_allclose(load(tmp_path / "model.tabm").predict(X), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("first, second", [("native", "plain"), ("tuned-cpu", "native")])
+@pytest.mark.parametrize("first, second", [("native", "plain"), ("plain", "native")])
 @pytest.mark.parametrize("variant", ["tabm", "mini"])
 def test_one_step_goes_on_from_anothers_checkpoint(first, second, variant, monkeypatch, tmp_path):
     settings = {"variant": variant, "precision": "float32", "batch_size": 40, "max_epochs": 1}
@@ -86,15 +78,19 @@ def test_one_step_goes_on_from_anothers_checkpoint(first, second, variant, monke
     )
 
 
-@pytest.mark.parametrize("embedding", ["none", "piecewise", "cosine"])
+@pytest.mark.parametrize("embedding", EMBEDDINGS)
 @pytest.mark.parametrize("variant", ["tabm", "mini", "packed", "naive"])
 def test_start_values_are_distributed_as_the_modules(variant, embedding):
     config = Config(variant=variant, embedding=embedding, k=8, d_block=200, loss="", metric="")
-    edges = fit_edges(config, np.random.default_rng(0).normal(size=(50, 60)).astype(np.float32))
+    numeric = np.random.default_rng(0).normal(size=(50, 60)).astype(np.float32)
+    spec = config.spec(config.fit_embedding(numeric), [2, 5], 20)
+    shape = {"variant": variant, "k": 8, "d_block": 200, "n_blocks": 2, "d_out": 20}
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        expected = dict(build_module(config, 60, edges, [2, 5], 20).named_parameters())
-    weights = initial_weights(config, 60, edges, [2, 5], 20, seed=0)
+        embedded = build_embedding(spec.embedding)
+        module = nn.TabM(n_numeric=60, cardinalities=[2, 5], embedding=embedded, **shape)
+    expected = dict(module.named_parameters())
+    weights = {module_name(spec, name): a for name, a in spec.untrained(0).weights.items()}
     assert weights.keys() == expected.keys()
     for name, array in weights.items():
         reference = expected[name].detach().numpy()

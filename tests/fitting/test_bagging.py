@@ -83,7 +83,7 @@ def test_given_validation_rows_leave_no_out_of_fold_predictions():
 
 def test_small_tables_are_bagged_by_default_with_two_kinds_of_network():
     model = TabMRegressor(**SMALL).fit(X, Y)
-    kinds = [part.network.embedding.kind for part in model.predictor_.parts]
+    kinds = [part.network.spec.embedding.kind for part in model.predictor_.parts]
     assert kinds == ["piecewise", "cosine"] * 2
     assert np.isfinite(model.oof_predictions_).all()
 
@@ -99,7 +99,7 @@ def test_networks_that_share_validation_rows_are_weighted_by_them():
 
 def test_a_chosen_setting_holds_for_every_network():
     model = TabMRegressor(embedding="piecewise", **SMALL).fit(X, Y)
-    assert {part.network.embedding.kind for part in model.predictor_.parts} == {"piecewise"}
+    assert {part.network.spec.embedding.kind for part in model.predictor_.parts} == {"piecewise"}
 
 
 @pytest.mark.parametrize("by", ["groups", "times"])
@@ -122,7 +122,7 @@ def test_best_weights_different_networks_by_their_held_out_predictions(monkeypat
     assert len(singles) == 5 and score < singles.median()
     assert model.fit_report_["validation_score"] == pytest.approx(score, 1e-4)
     assert model.member_weights_.sum() == pytest.approx(1)
-    assert {part.network.blocks[0].weight.shape[1] for part in model.predictor_.parts} == {24}
+    assert {part.network.spec.d_block for part in model.predictor_.parts} == {24}
 
 
 def test_best_returns_a_model_however_little_time_there_is():

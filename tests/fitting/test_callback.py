@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tabmkit import TabMRegressor, tune
-from tabmkit.training import threads
+from tabmkit.backends import threads
 
 SMALL = {"k": 2, "d_block": 16, "max_epochs": 4, "n_bags": 3, "random_state": 0, "device": "cpu"}
 X = np.random.default_rng(0).normal(size=(200, 3))

@@ -13,11 +13,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tabmkit import TabMRegressor, tune
+from tabmkit.backends import threads
 from tabmkit.fitting import best, workers
 from tabmkit.fitting.dataset import read_dataset
 from tabmkit.fitting.presets import resolve
 from tabmkit.fitting.progress import Monitor
-from tabmkit.training import threads
 from tabmkit.training.loop import Trainer
 
 SMALL = {"k": 2, "d_block": 16, "max_epochs": 3, "random_state": 0, "device": "cpu"}

@@ -29,7 +29,7 @@ def autograd(case):
     import torch
 
     step, config, depths = case.plain(), case.config, iter(range(case.config.n_blocks))
-    outputs = torch.cat(list(step.outputs(step.rows)), 2).permute(2, 0, 1).numpy()
+    outputs = step.module.eval()(step.rows.numeric, step.rows.categorical).detach().numpy()
 
     def drop(x):
         depth = next(depths)
@@ -38,7 +38,8 @@ def autograd(case):
 
     step.module.dropout.forward = drop
     loss = step.compute_gradients(torch.from_numpy(case.orders[:, : case.batch_size]))
-    return outputs, loss.item(), {n: p.grad.numpy() for n, p in step.module.named_parameters()}
+    gradients = step.parameters.by_name(step.parameters.gradients)
+    return outputs, loss.item(), {name: gradients[name].numpy() for name in gradients}
 
 
 def assert_near(found, expected, tolerance, slack=1e-7):
@@ -106,21 +107,6 @@ HEADS = [
 @pytest.mark.parametrize("head", HEADS, ids=str)
 def test_every_head(head, case, isa, reference):
     check_gradients(case(**head), isa, reference)
-
-
-def tuned_gradients(case):
-    import torch
-    from tabmkit.training.steps.tuned import TunedStep
-
-    step = case.plain(TunedStep)
-    step.compute_gradients(torch.from_numpy(case.orders[:, : case.batch_size]))
-    return {name: parameter.grad.numpy() for name, parameter in step.module.named_parameters()}
-
-
-@pytest.mark.parametrize("head", HEADS, ids=str)
-def test_the_tuned_step_takes_every_head(head, case, reference):
-    gradients = reference(autograd, case(**head))[2]
-    assert_near(reference(tuned_gradients, case(**head)), gradients, 1e-4)
 
 
 @pytest.mark.parametrize("n_moved, n_ramps", [(3, 1), (1, 7), (4, 0), (0, 1), (-1, 0), (1, 2**62)])

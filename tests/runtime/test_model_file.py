@@ -28,14 +28,6 @@ def read_raw(path):
         return file.metadata(), load_file(path)
 
 
-def without_new_keys(now, then):
-    if isinstance(then, dict):
-        return {key: without_new_keys(now[key], then[key]) for key in then}
-    if isinstance(then, list):
-        return [without_new_keys(*pair) for pair in zip(now, then, strict=True)]
-    return now
-
-
 def test_round_trip_is_exact(task, bag, draw_predictor, draw_frame, draw_target, tmp_path):
     metadata = {"history": [{"score": np.nan, "epoch": np.int64(1)}], "note": "ü\ud800"}
     X, y = draw_frame(300, seed=1), draw_target(task, 300)
@@ -74,13 +66,12 @@ def test_version_1_samples_predict_as_they_always_did(name):
 @pytest.mark.parametrize("name", ["classifier", "regressor"])
 def test_a_version_1_file_is_saved_again_with_all_that_it_held(name, tmp_path):
     Predictor.load(SAMPLES / f"{name}.tabm").save(tmp_path / "again.tabm")
-    (header, tensors), (again, tensors_again) = map(
-        read_raw, (SAMPLES / f"{name}.tabm", tmp_path / "again.tabm")
-    )
-    assert again["format_version"] == "3"
-    then, now = json.loads(header["model"]), json.loads(again["model"])
-    assert without_new_keys(now, then) == then
-    assert_equal(tensors_again, tensors)
+    assert read_raw(tmp_path / "again.tabm")[0]["format_version"] == "3"
+    then, now = map(Predictor.load, (SAMPLES / f"{name}.tabm", tmp_path / "again.tabm"))
+    records = json.loads((SAMPLES / "expected.json").read_text())["records"]
+    assert_equal(now.predict_members(records), then.predict_members(records))
+    assert_equal(now.metadata, then.metadata)
+    assert_equal(now.calibration.scores, then.calibration.scores)
 
 
 def test_the_levels_of_version_1_stay_folded(tmp_path):
@@ -140,7 +131,7 @@ def test_a_newer_file_asks_for_an_upgrade(path):
 
 def test_every_missing_or_misshapen_tensor_is_refused(path):
     header, tensors = read_raw(path)
-    optional = ("r", "s", "fences")
+    optional = ("fences",)
     for name, tensor in tensors.items():
         others = {key: value for key, value in tensors.items() if key != name}
         edits = [others] * (name.split(".")[-1] not in optional)
@@ -158,9 +149,9 @@ def test_every_missing_or_misshapen_tensor_is_refused(path):
     "name, value",
     [
         ("member_weights", 0.9),
-        ("blocks.0.weight", np.nan),
+        ("network.blocks.0.weight", np.nan),
         ("curves.knots", 1e99),
-        ("embedding.edges", 9),
+        ("network.edges", 9),
         ("levels.codes", 99),
         ("lookups.columns", -1),
         ("flags.index", 99),

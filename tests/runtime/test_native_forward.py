@@ -49,7 +49,7 @@ def test_stored_networks_match_the_plain_formulas(
     variant, embedding, m, cardinalities, draw_network, plain_forward, monkeypatch
 ):
     rng = np.random.default_rng(0)
-    network = draw_network(rng, m, sum(cardinalities), 2, variant, embedding)
+    network = draw_network(rng, m, cardinalities, 2, variant, embedding)
     pipeline = pipeline_of(network, m, cardinalities)
     codes = rng.integers(-1, np.array(cardinalities, int), (140, len(cardinalities)), np.int32)
     table = TypedTable(rng.normal(size=(140, m)), codes)
@@ -57,15 +57,6 @@ def test_stored_networks_match_the_plain_formulas(
     for isa in INSTRUCTION_SETS:
         monkeypatch.setenv("TABMKIT_ISA", isa)
         assert_allclose(NativeForward(pipeline)(table), expected, atol=5e-5)
-
-
-def test_a_value_on_an_edge_belongs_to_the_bin_above(draw_network, plain_forward):
-    network = draw_network(np.random.default_rng(0), 2, 0, 1)
-    arrays, pipeline = network.embedding.arrays, pipeline_of(network, 2, [])
-    arrays["intercept"] += np.arange(5)[:, None]
-    table = TypedTable(arrays["edges"][:, :2].T.astype(np.float64), np.empty((2, 0), np.int32))
-    expected = plain_forward(network, [], pipeline.encoder.transform(table))
-    assert_allclose(NativeForward(pipeline)(table), expected, atol=5e-5)
 
 
 def test_an_encoder_that_does_not_fit_its_table_is_an_error():

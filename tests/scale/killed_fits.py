@@ -19,7 +19,6 @@ CASES = {
     "bag": {"n_bags": 2},
     "paper": {"preset": "paper", "patience": 1},
     "plain": {},
-    "tuned-cpu": {},
     "best": {"preset": "best", "max_epochs": 2},
     "stream": {},
 }
@@ -32,7 +31,7 @@ def write_table(path):
 
 
 def fit(case, table, set_value, set_variable, **more):
-    set_variable("TABMKIT_STEP", case if case in ("plain", "tuned-cpu") else "auto")
+    set_variable("TABMKIT_STEP", case if case == "plain" else "auto")
     set_value(best, "N_CANDIDATES_WITHOUT_TIME_LIMIT", 5)  # the default's four, and one drawn
     set_value(sampling, "MOST_ROWS", 100)
     set_value(disk_rows, "CHUNK_BYTES", 2000)

@@ -2,11 +2,11 @@ import math
 
 import pytest
 import torch
-from tabmkit.training.steps.plain import PlainStep
 
 from tabmkit.backends.settings import TrainingSettings
-from tabmkit.backends.torch.losses import get_loss
 from tabmkit.backends.torch.rows import Rows
+from tabmkit.backends.torch.step import TorchStep
+from tabmkit.objectives.objective import OBJECTIVES
 from tabmkit.training.loop import Trainer, shuffled_rows
 from tabmkit.training.schedules import Adaptive
 
@@ -33,9 +33,7 @@ def train(errors, **settings):
     x = torch.arange(10.0)[:, None]
     rows = Rows(x, torch.empty(10, 0), 3 * x)
     settings = TrainingSettings(batch_size=4, **settings)
-    step = PlainStep(
-        module, rows, get_loss("mse", "regression"), settings, x.dtype, torch.Generator()
-    )
+    step = TorchStep(module, rows, OBJECTIVES["mse"], settings, x.dtype, 0)
 
     def validate():
         shown.append(module.linear.weight.item())
