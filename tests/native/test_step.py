@@ -60,7 +60,7 @@ def check_gradients(case, isa, reference):
     for n_rows in (1, 299, case.batch_size):  # Nothing may remain of an earlier batch.
         found = step.trainer.compute_gradients(case.orders[:, :n_rows], STEP)
     assert found == pytest.approx(loss, rel=tolerance)
-    assert step.layout.shapes.keys() == gradients.keys()
+    assert step.layout.parameters.keys() == gradients.keys()
     slack = tolerance * np.linalg.norm(step.gradients) if "bf16" in isa else 1e-7
     assert_near(step.layout.read(step.gradients), gradients, gradient_tolerance, slack)
 
