@@ -22,7 +22,7 @@ import torch
 from benchmarks.datasets import Split, error_on, generated
 from benchmarks.tables import markdown
 from tabmkit import TabMRegressor
-from tabmkit.backends.settings import STEP_VARIABLE
+from tabmkit.backends.choice import STEP_VARIABLE
 from tabmkit.backends.threads import count_threads
 from tabmkit.backends.torch.devices import has_fast_bfloat16
 from tabmkit.executors import open_executor
@@ -104,7 +104,6 @@ def contenders(device: str) -> dict[str, tuple[Callable[[Case], Timing], float]]
     official = partial(time_official, device=device, autocast=autocast)
     return {
         "plain step": (partial(time_ours, step="plain", device=device), 40),
-        "graph step": (partial(time_ours, step="cuda-graph", device=device), 40),
         EAGER: (official, 40),
         COMPILED: (partial(official, compile=True), 120),
         "the CPU, on fewer rows": (time_cpu, 40),

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.special import softmax
 
-from tabmkit.backends.torch.losses import get_loss
+from tabmkit.backends.torch.losses import LOSSES as TORCH_LOSSES
 from tabmkit.objectives.metrics import get_metric
 from tabmkit.objectives.objective import OBJECTIVES, get_objective
 
@@ -16,7 +16,7 @@ LOSSES = [(o.name + SUFFIXES.get(o.name, ""), o.task) for o in OBJECTIVES.values
 @pytest.mark.parametrize("loss, task", LOSSES)
 def test_each_objective_has_a_loss_a_metric_and_one_link_in_numpy_and_torch(loss, task):
     objective = get_objective(loss, task)
-    assert get_loss(loss, task).function
+    assert objective.name in TORCH_LOSSES
     assert get_metric(objective.default_metric, task, objective.quantiles).task == task
     assert pickle.loads(pickle.dumps(objective)) == objective
     raw = np.random.default_rng(0).normal(size=(5, 3))

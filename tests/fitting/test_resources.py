@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from tabmkit.fitting.pytorch.prediction import on_device
 
 from tabmkit import TabMRegressor
 from tabmkit.backends.process_group import SINGLE_PROCESS
+from tabmkit.backends.torch import devices
 from tabmkit.baselines import make_baseline
+from tabmkit.estimators.on_device import on_device
 from tabmkit.fitting import resources
 from tabmkit.fitting.dataset import read_dataset
 from tabmkit.fitting.options import FitOptions
-from tabmkit.training import devices
 
 X = np.random.default_rng(0).normal(size=(20_000, 8))
 Y = X[:, 0] + X[:, 1] ** 2
@@ -30,7 +30,7 @@ def dataset():
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """A listed card beside 8 cores. Its trial operation is recorded, and made on the CPU."""
+    """A listed card. Its trial operation is recorded, and made on the CPU."""
     card, ones = SimpleNamespace(free=10**10, error=None, n_trials=0), torch.ones
 
     def ones_on_card(*size, device, dtype):
@@ -45,7 +45,6 @@ def gpu(monkeypatch):
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (card.free, 10**11))
     monkeypatch.setattr(torch, "ones", ones_on_card)
-    monkeypatch.setattr(resources, "cpu_count", lambda **_: 8)
     return card
 
 
@@ -66,8 +65,6 @@ def absolute_error(outputs, target):
         ({"preset": "paper"}, "cuda:0"),
         ({"preset": "paper", "n_jobs": 1}, "cuda:0"),
         ({"n_jobs": 1}, "cpu"),
-        ({"preset": "paper", "time_limit": 10}, "cpu"),
-        ({"preset": "paper", "overrides": {"max_epochs": 2}}, "cpu"),
         ({"overrides": {"loss": absolute_error}}, "cuda:0"),
         ({"group": SimpleNamespace(size=2)}, "cuda:0"),
         ({"preset": "paper", "ray_address": "auto"}, "cuda"),
@@ -79,9 +76,7 @@ def test_auto_takes_a_gpu_only_for_a_fit_that_gains(options, expected, dataset, 
     assert gpu.n_trials == (expected != "cpu")
 
 
-@pytest.mark.parametrize(
-    "step, preset, expected", [("cuda-graph", "fast", "cuda:0"), ("native", "paper", "cpu")]
-)
+@pytest.mark.parametrize("step, preset, expected", [("native", "paper", "cpu")])
 def test_auto_follows_a_step_that_was_asked_for(step, preset, expected, dataset, gpu, monkeypatch):
     monkeypatch.setenv("TABMKIT_STEP", step)
     assert chosen(dataset, preset=preset) == expected
@@ -99,12 +94,6 @@ def test_a_gpu_that_is_listed_but_cannot_compute_is_passed_over(dataset, gpu):
         assert devices.choose_device("auto").type == "cpu"  # as the baselines ask
 
 
-def test_a_gpu_without_room_is_passed_over(dataset, gpu):
-    gpu.free = 10**8
-    with pytest.warns(UserWarning, match="0.1 GB free"):
-        assert chosen(dataset, preset="paper") == "cpu"
-
-
 @pytest.fixture(params=["meta", pytest.param("cuda", marks=[pytest.mark.gpu, needs_gpu])])
 def other_default(request):
     """A tensor that strays to "meta" has no values, so it fails as one on a GPU would."""
@@ -117,7 +106,7 @@ def other_default(request):
     [
         ("native", {}),
         ("plain", {"dropout": 0.1}),
-        ("tuned-cpu", {"dropout": 0.1, "monotonic_cst": [1] + [0] * 7}),
+        ("plain", {"dropout": 0.1, "monotonic_cst": [1] + [0] * 7}),
         ("auto", {"embedding": "periodic", "loss": absolute_error}),
     ],
 )

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import torch
 from sklearn.datasets import make_classification
-from tabmkit.training.steps.torch_step import TorchStep
 from torch.distributed import distributed_c10d
 
 from tabmkit import TabMClassifier
+from tabmkit.backends.torch.step import TorchStep
 from tabmkit.cli import main as command
 
 # 129 training rows leave a last batch of one, which only one process gets.

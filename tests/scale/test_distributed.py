@@ -44,7 +44,7 @@ def predictions(folder, case):
 @pytest.mark.parametrize("case", TEAM["CASES"])
 def test_two_processes_train_the_model_of_one(folder, case):
     alone, report = TEAM["fit"](**TEAM["CASES"][case]), load(folder / f"{case} 0").fit_report_
-    assert (report["n_processes"], report["step"]) == (2, "tuned-cpu")
+    assert (report["n_processes"], report["step"]) == (2, "plain")
     assert_allclose(predictions(folder, case), alone.predict_members(X), atol=2e-4)
     assert report["validation_score"] == pytest.approx(alone.fit_report_["validation_score"], 1e-3)
 
