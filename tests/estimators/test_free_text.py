@@ -82,9 +82,12 @@ def test_background_tokens_beyond_the_vocabulary_are_refused(model):
 
 def test_a_bag_that_does_not_fit_its_column_is_refused(model):
     part, *others = model.predictor_.parts
-    first, second = part.encoder.bags
-    encoder = replace(part.encoder, bags=(replace(first, vectors=first.vectors[1:]), second))
-    with pytest.raises(ValueError, match="a bag has the shape"):
+    bag = part.encoder.blocks["bags"][0]
+    short = replace(bag, vectors=bag.vectors[1:])
+    encoder = replace(
+        part.encoder, features=[short if f is bag else f for f in part.encoder.features]
+    )
+    with pytest.raises(ValueError, match="one of the bags does not fit"):
         check_model(replace(model.predictor_, parts=(replace(part, encoder=encoder), *others)))
 
 

@@ -155,15 +155,15 @@ def test_what_cannot_work_is_refused(arguments, n_classes, message):
 def test_a_file_whose_ramps_do_not_fit_is_damaged(tmp_path):
     model = TabMRegressor(**SMALL, monotonic_cst=SIGNS).fit(*draw(np.random.default_rng(0), 90))
     part, *others = model.predictor_.parts
-    ramps = part.encoder.ramps
-    lines = ramps.single
+    *features, lines = part.encoder.features
     for wrong in (
-        replace(ramps, single=replace(lines, columns=lines.columns + 99)),
-        replace(ramps, single=replace(lines, points=lines.points[[1, 0, 2, 3]])),
-        replace(ramps, single=ramps.left),
-        replace(ramps, right=lines),
+        replace(lines, columns=(0, 99)),
+        replace(lines, points=lines.points[:, [1, 0, 2, 3]]),
+        replace(lines, points=lines.points[..., 1:]),
+        replace(lines, points=lines.points[:1]),
     ):
-        parts = replace(part, encoder=replace(part.encoder, ramps=wrong)), *others
+        encoder = replace(part.encoder, features=(*features, wrong))
+        parts = replace(part, encoder=encoder), *others
         replace(model.predictor_, parts=parts).save(tmp_path / "m.tabm")
         with pytest.raises(ValueError, match="damaged"):
             Predictor.load(tmp_path / "m.tabm")

@@ -40,7 +40,7 @@ def test_a_device_within_a_group_does_no_harm_on_new_groups():
 )
 def test_category_statistics_can_be_turned_off_and_on(preset, given, n_lookups):
     model = TabMRegressor(**BRIEF | {"preset": preset}, k=2, category_statistics=given).fit(X, Y)
-    assert len(model.predictor_.parts[0].encoder.lookups) == n_lookups
+    assert len(model.predictor_.parts[0].encoder.blocks["lookups"]) == n_lookups
 
 
 @pytest.mark.parametrize("loss", ["mae", "huber"])

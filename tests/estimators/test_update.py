@@ -8,10 +8,10 @@ import pytest
 
 import tabmkit
 from tabmkit import TabMClassifier, TabMRegressor
-from tabmkit.features.statistics import Signal
+from tabmkit.features.encoder import widen_encoder
+from tabmkit.features.feature import Training
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.dataset import read_dataset
-from tabmkit.fitting.updating.encoder import widened, with_new_statistics
 from tabmkit.fitting.updating.lineage import hold_out
 from tabmkit.fitting.updating.weights import trainable
 from tabmkit.tables.new_levels import with_new_levels
@@ -79,20 +79,14 @@ def test_rebuilt_weights_predict_what_the_stored_ones_do(bag):
     schema = with_new_levels(old.schema, NEW[0])
     table, parts = schema.read(NEW[0]), []
     for part in old.parts:
-        encoder = widened(part.encoder, table, schema.n_levels, config)
+        training = Training(table=table, y=NEW[1][:, None], schema=schema, settings=config, seed=0)
+        encoder = widen_encoder(part.encoder, training, left_out=1).encoder
         assert sum(encoder.cardinalities) > sum(part.encoder.cardinalities)
         network = trainable(part, encoder)
         parts.append(replace(part, encoder=encoder, network=network))
     rebuilt = replace(old, schema=schema, parts=tuple(parts))
     X = OLD[0].assign(region=np.resize(list(EFFECTS), 600))
     np.testing.assert_allclose(rebuilt.predict(X), old.predict(X), atol=1e-3)
-
-
-def test_target_means_keep_their_meaning_when_another_class_is_commonest(bag):
-    encoder, table = bag.predictor_.parts[0].encoder, bag.predictor_.schema.read(OLD[0])
-    renewed, _ = with_new_statistics(encoder, table, Signal(-OLD[1][:, None]), 0)
-    means = (each.lookups[0].values[:, 1] for each in (encoder, renewed))
-    assert np.corrcoef(*means)[0, 1] > 0.6
 
 
 def held_out_rows(model, X, y, **given):

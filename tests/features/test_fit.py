@@ -3,8 +3,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.preprocessing import QuantileTransformer
 
-from tabmkit.features.fit import EncoderSettings, fit_encoder
-from tabmkit.features.statistics import Signal, Statistics
+from tabmkit.features.encoder import fit_encoder, widen_encoder
+from tabmkit.features.feature import EncoderSettings, Training
+from tabmkit.tables import Schema, infer_schema
+from tabmkit.tables.kinds.category import CategoryColumn
 from tabmkit.tables.typed import HUGE, UNSEEN, TypedTable
 
 TRANSFORMS = ["quantile", "robust", "standard"]
@@ -18,11 +20,27 @@ def categories(*columns):
     return TypedTable(np.empty((len(columns[0]), 0)), np.column_stack(columns).astype("i4"))
 
 
-def fit(table, signal=None, **settings):
-    signal = np.zeros(len(table)) if signal is None else signal
-    n_levels = tuple(table.codes.max(0, initial=0) + 1)
-    settings = EncoderSettings(category_statistics=True, **settings)
-    return fit_encoder(table, n_levels, Signal(signal[:, None]), settings, 0)[:2]
+def training(table, y=None, weights=None, groups=None, times=None, **settings):
+    columns = (
+        CategoryColumn(name=f"c{at}", reason="", codes=(at,), levels=tuple(map(str, range(n))))
+        for at, n in enumerate(table.codes.max(0, initial=0) + 1)
+    )
+    return Training(
+        table=table,
+        y=np.zeros((len(table), 1)) if y is None else y.reshape(-1, 1),
+        weights=weights,
+        groups=groups,
+        times=times,
+        schema=Schema(tuple(columns), True),
+        settings=EncoderSettings(category_statistics=True, **settings),
+        seed=0,
+        is_sample=True,
+    )
+
+
+def fit(*arguments, **keywords):
+    fitted = fit_encoder(training(*arguments, **keywords))
+    return fitted.encoder, fitted.inputs
 
 
 def test_the_quantile_transform_is_the_papers():
@@ -98,10 +116,7 @@ def test_only_a_pair_that_says_more_than_its_features_is_kept():
     a, b, c = rng.integers(12, size=(3, 4000))
     signal = rng.normal(size=(12, 12))[a, c] + rng.normal(size=12)[b]
     encoder, _ = fit(categories(a, b, c), signal, statistics_from=8, max_pairs=3)
-    assert [lookup.columns for lookup in encoder.lookups] == [(0,), (1,), (2,), (0, 2)]
-
-
-STATISTICS = EncoderSettings(category_statistics=True, statistics_from=8)
+    assert [lookup.columns for lookup in encoder.blocks["lookups"]] == [(0,), (1,), (2,), (0, 2)]
 
 
 @pytest.mark.parametrize("split_by", [["groups"], ["times"], ["groups", "times"]])
@@ -118,9 +133,9 @@ def test_statistics_hold_nothing_of_a_rows_own_group_or_of_later_rows(split_by):
     watched = np.append(watched, np.flatnonzero((groups == 3) & (times <= 20)))
 
     def means(y):
-        statistics = Statistics(Signal(y, None, **given), 0)
-        values = statistics.fit(codes, STATISTICS)
-        assert_allclose(statistics.of_further_rows(codes, **given), values, atol=1e-6)
+        fitted = fit_encoder(training(categories(codes), y, **given, statistics_from=8))
+        values = fitted.inputs.numeric
+        assert_allclose(fitted.further(categories(codes), **given).numeric, values, atol=1e-6)
         return values[watched, 1]
 
     def correlation_after_shuffling(rows):
@@ -134,14 +149,31 @@ def test_statistics_hold_nothing_of_a_rows_own_group_or_of_later_rows(split_by):
 
 def test_a_level_that_one_group_has_to_itself_gets_no_statistics():
     groups = np.arange(1000) // 20
-    statistics = Statistics(Signal(np.sin(groups)[:, None], groups=groups), 0)
-    assert statistics.fit(groups[:, None].astype("i4"), STATISTICS).shape == (1000, 0)
+    assert not fit(categories(groups), np.sin(groups), groups=groups, statistics_from=8)[
+        0
+    ].n_numeric
 
 
 def test_target_means_are_weighted():
     level, is_heavy = np.arange(2000) % 10, np.arange(2000) < 1000
     y, weights = np.where(is_heavy, level, -5.0 * level), np.where(is_heavy, 1.999, 0.001)
-    statistics = Statistics(Signal(y[:, None], weights), 0)
-    means = statistics.fit(level[:, None].astype("i4"), STATISTICS)[:, 1]
-    assert np.corrcoef(means, level)[0, 1] > 0.99
-    assert (np.diff(statistics.lookups[0].values[:-1, 1]) > 0).all()
+    encoder, inputs = fit(categories(level), y, weights, statistics_from=8)
+    assert np.corrcoef(inputs.numeric[:, 1], level)[0, 1] > 0.99
+    assert (np.diff(encoder.blocks["lookups"][0].values[:-1, 1]) > 0).all()
+
+
+def test_a_widening_tells_where_each_input_was():
+    old, _ = fit(categories([0, 1] * 9, [0, 1, 2] * 6))
+    wide = widen_encoder(old, training(categories([0, 1, 2] * 6, [0, 1, 2] * 6)))
+    assert wide.origins["one_hot"].tolist() == [0, 1, -1, 2, 3, 4] and wide.has_changed
+    assert not widen_encoder(old, training(categories([0, 1] * 9, [0, 1, 2] * 6))).has_changed
+
+
+def test_each_input_names_its_columns():
+    X = {"same": [1] * 12, "town": ["a", "b", "c"] * 4, "size": [1, 2, 3, None] * 3}
+    schema, table = infer_schema(X)
+    settings = EncoderSettings(missing_flags=True)
+    given = Training(table=table, y=np.zeros((12, 1)), schema=schema, settings=settings, seed=0)
+    encoder = fit_encoder(given).encoder
+    assert encoder.sources(schema, "numeric") == [(2,)]
+    assert encoder.sources(schema, "one_hot") == [(2,), (1,), (1,), (1,)]

@@ -24,7 +24,7 @@ def fit(X, y, settings=None, **given):
 
 def spiked_columns(model):
     encoder = model.predictor_.parts[0].encoder
-    return {curve.column for curve in encoder.curves[encoder.n_plain_curves :]}
+    return {spikes.columns[0] for spikes in encoder.blocks["spikes"]}
 
 
 def rmse(model, X, y):
@@ -65,9 +65,9 @@ def test_a_float32_copy_of_a_fraction_is_the_same_value():
     X, y = shops(3000)
     X["shop"] /= 100
     encoder = fit(X, y, {"max_epochs": 1}).predictor_.parts[0].encoder
-    means = encoder.curves[-1]
+    means = encoder.blocks["spikes"][0].curves[-1]
     exact, copy = X["shop"], X["shop"].astype(np.float32)
-    assert means.column == 0 and encoder.n_plain_curves < len(encoder.curves)
+    assert means.columns == (0,)
     assert_array_equal(*(np.interp(x, means.knots, means.values) for x in (exact, copy)))
 
 

@@ -4,7 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tabmkit.features.encoder import Curve, Encoder, Flag, Levels, Lookup, lookup_keys
+from tabmkit.features.encoder import Encoder
+from tabmkit.features.flags import Flag
+from tabmkit.features.levels import Levels
+from tabmkit.features.numbers import Curve
+from tabmkit.features.statistics import Lookup, lookup_keys
 from tabmkit.network.spec import Network, NetworkSettings
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.pipeline import Pipeline
@@ -48,9 +52,10 @@ def draw_encoder(rng, table, n_levels):
     for column, values in enumerate(table.numbers.T):
         knots = np.unique(np.nanquantile(values, np.linspace(0.05, 0.95, rng.integers(3, 9))))
         if len(knots) > 1:
-            curves.append(Curve(column, knots, np.sort(rng.normal(size=len(knots))), rng.normal()))
+            heights = np.sort(rng.normal(size=len(knots)))
+            curves.append(Curve((column,), knots, heights, rng.normal()))
         if rng.random() < 0.6:
-            flags.append(Flag(column, knots[0], (0, 1, int(rng.choice([-1, 2]))), 3))
+            flags.append(Flag((column,), knots[0], (0, 1, int(rng.choice([-1, 2]))), 3))
     lookups = []
     singles = [(column,) for column in range(len(n_levels))]
     for columns in singles + [(1, 0)] * (len(n_levels) > 1):
@@ -58,10 +63,10 @@ def draw_encoder(rng, table, n_levels):
         values = rng.normal(size=(len(keys) + 1, rng.integers(1, 4))).astype(np.float32)
         lookups.append(Lookup(columns, keys, values))
     levels = [
-        Levels(column, rng.integers(-1, n, n + 1, dtype=np.int32), n)
+        Levels((column,), rng.integers(-1, n, n + 1, dtype=np.int32), n)
         for column, n in enumerate(n_levels)
     ]
-    return Encoder(tuple(curves), tuple(lookups), tuple(flags), tuple(levels))
+    return Encoder((*curves, *lookups, *flags, *levels))
 
 
 def draw_network(rng, m, cardinalities, n_outputs, variant="tabm", embedding="piecewise", k=3):

@@ -1,11 +1,11 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tabmkit.backends.native.core import INSTRUCTION_SETS
-from tabmkit.features.encoder import Curve, Encoder, Levels
+from tabmkit.features.encoder import Encoder
+from tabmkit.features.levels import Levels
+from tabmkit.features.numbers import Curve
 from tabmkit.runtime.native_forward import NativeEncoder, NativeForward
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables.typed import TypedTable
@@ -22,8 +22,7 @@ def test_matches_each_encoder(seed, without, draw_encoder):
     table = TypedTable(numbers, rng.integers(-1, [3, 7, 2], (300, 3)).astype(np.int32))
     encoders = [draw_encoder(rng, table, (3, 7, 2)) for _ in range(3)]
     encoders.insert(1, Encoder())
-    if without:
-        encoders = [replace(encoder, **{without: ()}) for encoder in encoders]
+    encoders = [Encoder(tuple(f for f in e.features if f.name != without)) for e in encoders]
     numbers[:2] = [[-1e308], [1e308]]
 
     for encoder in encoders:
@@ -34,13 +33,9 @@ def test_matches_each_encoder(seed, without, draw_encoder):
 
 def pipeline_of(network, m, cardinalities):
     line = np.array([-10.0, 10.0])
-    encoder = Encoder(
-        curves=tuple(Curve(column, line, line, 0.0) for column in range(m)),
-        levels=tuple(
-            Levels(column, np.r_[:n, -1].astype(np.int32), n)
-            for column, n in enumerate(cardinalities)
-        ),
-    )
+    curves = (Curve((column,), line, line) for column in range(m))
+    levels = (Levels((at,), np.r_[:n, -1].astype("i4"), n) for at, n in enumerate(cardinalities))
+    encoder = Encoder((*curves, *levels))
     return Pipeline(encoder, network, *np.ones((3, 1)))
 
 
@@ -65,4 +60,4 @@ def test_an_encoder_that_does_not_fit_its_table_is_an_error():
         with pytest.raises(IndexError):
             encoder.transform(TypedTable(numbers, np.array([[code]], np.int32)))
     with pytest.raises(ValueError, match="knots"):
-        NativeEncoder(Encoder(curves=(Curve(0, np.zeros(3), np.zeros(2), 0.0),)))
+        NativeEncoder(Encoder((Curve((0,), np.zeros(3), np.zeros(2), 0.0),)))

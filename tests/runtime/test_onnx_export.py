@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tabmkit.features.encoder import Encoder
-from tabmkit.runtime.onnx_export.encoder import add_inputs
+from tabmkit.runtime.onnx_export import add_inputs
 from tabmkit.runtime.onnx_export.graph import Graph
 from tabmkit.tables import infer_schema
 
@@ -87,7 +87,7 @@ def test_encoders_with_only_some_inputs(
 ):
     predictor = draw_predictor("regression")
     part = predictor.parts[0]
-    encoder = Encoder(**{name: getattr(part.encoder, name) for name in kept})
+    encoder = Encoder(tuple(each for each in part.encoder.features if each.name in kept))
     sizes = encoder.n_numeric, sum(encoder.cardinalities), 1
     network = draw_network(np.random.default_rng(0), *sizes, variant)
     predictor = replace(predictor, parts=[replace(part, encoder=encoder, network=network)])
@@ -143,7 +143,7 @@ def read_both_ways(training, new, **options):
     schema, _ = infer_schema(pd.DataFrame({"x": training}), **options)
     g = Graph(["x"])
     typed = add_inputs(g, schema)
-    values = [*typed.numbers, *typed.codes]
+    values = [*typed["numbers"], *typed["codes"]]
     g.output("typed", g.stack([g.cast(v, np.float64) for v in values]), np.float64, len(values))
     frame = pd.DataFrame({"x": new})
     table = schema.read(frame, warn=False)

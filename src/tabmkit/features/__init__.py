@@ -1,1 +1,1 @@
-"""Typed columns -> a network's inputs. `fit.py` learns an `Encoder`, and alone needs SciPy."""
+"""Typed columns -> a network's inputs. `encoder.py` is the way in, and lists the blocks."""

@@ -1,67 +1,38 @@
-"""The fitted encoder: plain data that turns a `TypedTable` into a network's inputs."""
+"""An encoder: blocks of features that turn a `TypedTable` into a network's inputs.
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+`fit_encoder` learns one, `extend_encoder` adds the validation rows for a refit, and
+`widen_encoder` prepares a stored one for an update. Nothing else needs to know the kinds.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, groupby, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabmkit.features.bags import Bag
-from tabmkit.features.ramps import Ramps
+from tabmkit.features.feature import BLOCK_ROWS, Feature, Learnt, Training, are_within
+from tabmkit.features.flags import Flag
+from tabmkit.features.levels import Levels
+from tabmkit.features.numbers import Curve
+from tabmkit.features.ramps import Lines, Ramps
+from tabmkit.features.spikes import Spikes
+from tabmkit.features.statistics import Lookup
+from tabmkit.features.text import Bag
+from tabmkit.tables.kinds.base import Graph
+from tabmkit.tables.schema import Schema
 from tabmkit.tables.typed import TypedTable
 
-# The network's code for "none of this feature's one-hot columns is set".
-ABSENT = -1
-# Inputs are written a column at a time, which is fast only while their rows stay in cache.
-BLOCK_ROWS = 4096
-
-
-@dataclass(frozen=True)
-class Curve:
-    """A number -> a numeric input: straight lines between knots, constant beyond the ends."""
-
-    column: int
-    knots: np.ndarray  # float64, strictly increasing, at least two
-    values: np.ndarray  # float64, one per knot
-    if_missing: float
-
-
-@dataclass(frozen=True)
-class Lookup:
-    """One category, or a pair of them -> numeric inputs, such as counts or target means."""
-
-    columns: tuple[int, ...]
-    keys: np.ndarray  # int64, sorted, at least one; see `lookup_keys`
-    values: np.ndarray  # float32 (keys + 1, inputs); the last row serves unknown keys
-
-    def find(self, codes: np.ndarray) -> np.ndarray:
-        """Each row's place in `values`."""
-        keys = lookup_keys(codes, self.columns)
-        found = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        found[self.keys[found] != keys] = len(self.keys)
-        return found
-
-
-@dataclass(frozen=True)
-class Flag:
-    """A number -> a categorical input: the side of a threshold it lies on, or its absence."""
-
-    column: int
-    threshold: float
-    codes: tuple[int, int, int]  # at or below, above, missing
-    cardinality: int
-
-
-@dataclass(frozen=True)
-class Levels:
-    """A category -> a categorical input, with rare levels merged or left out."""
-
-    column: int
-    codes: np.ndarray  # int32 (levels + 1); the last entry serves unseen levels
-    cardinality: int
+# In the order of their inputs. Numeric kinds that the core lacks come after those that it has.
+BLOCKS: tuple[type[Feature], ...] = (Curve, Spikes, Lookup, Bag, Flag, Levels, Lines)
+# A widening changes the inputs in kind if this share of the rows shows something new.
+LEAST_SHARE_CHANGED = 0.005
 
 
 class Inputs(NamedTuple):
-    """What a network reads: curves, lookups then bags, and flags then levels."""
+    """What a network reads."""
 
     numeric: np.ndarray  # float32 (rows, n_numeric)
     categorical: np.ndarray  # int32 (rows, len(cardinalities)); `ABSENT` sets no column
@@ -69,67 +40,205 @@ class Inputs(NamedTuple):
 
 @dataclass(frozen=True)
 class Encoder:
-    curves: tuple[Curve, ...] = ()
-    lookups: tuple[Lookup, ...] = ()
-    flags: tuple[Flag, ...] = ()
-    levels: tuple[Levels, ...] = ()
-    ramps: Ramps = field(default_factory=Ramps)  # no inputs: they go to the `Head`
-    bags: tuple[Bag, ...] = ()
+    features: tuple[Feature, ...] = ()  # in the order of `BLOCKS`
 
-    @property
+    def giving(self, what: str) -> list[Any]:
+        return [feature for feature in self.features if feature.gives == what]
+
+    @cached_property
+    def blocks(self) -> dict[str, list[Any]]:
+        """Each block's features, by its name."""
+        return {kind.name: [f for f in self.features if type(f) is kind] for kind in BLOCKS}
+
+    @cached_property
+    def slices(self) -> list[slice]:
+        """Each feature's place among the numeric inputs, the one-hot columns or the ramps."""
+        return [
+            slice(*ends)
+            for _, alike in groupby(self.features, lambda feature: feature.gives)
+            for ends in pairwise(accumulate((feature.width for feature in alike), initial=0))
+        ]
+
+    @cached_property
     def n_numeric(self) -> int:
-        tables = [lookup.values for lookup in self.lookups] + [bag.vectors for bag in self.bags]
-        return len(self.curves) + sum(table.shape[1] for table in tables)
+        return sum(feature.width for feature in self.giving("numeric"))
 
-    @property
-    def n_plain_curves(self) -> int:
-        """A number has one curve of its own. Any further ones hold spikes, and come last."""
-        return len({curve.column for curve in self.curves})
+    @cached_property
+    def cardinalities(self) -> list[int]:
+        return [feature.width for feature in self.giving("one_hot")]
+
+    @cached_property
+    def ramps(self) -> Ramps:
+        """No inputs: they go to the `Head`."""
+        return Ramps(self.giving("ramps"))
 
     @property
     def knows_targets(self) -> bool:
         """Whether some inputs are statistics of the training rows' targets."""
-        return bool(self.lookups or self.bags) or self.n_plain_curves < len(self.curves)
+        return any(feature.knows_targets for feature in self.features)
 
     @property
-    def cardinalities(self) -> list[int]:
-        return [f.cardinality for f in self.flags] + [f.cardinality for f in self.levels]
+    def ranges(self) -> np.ndarray:
+        """Each numeric input's lowest and highest value (n_numeric, 2)."""
+        return np.vstack([np.empty((0, 2)), *(f.ranges for f in self.giving("numeric"))])
 
-    def transform(self, table: TypedTable) -> Inputs:
-        inputs = Inputs(
-            np.empty((len(table), self.n_numeric), np.float32),
-            np.empty((len(table), len(self.flags) + len(self.levels)), np.int32),
-        )
+    def sources(self, schema: Schema, what: str) -> list[tuple[int, ...]]:
+        """The one or two positions in `schema.columns` that each "numeric" input, "one_hot"
+        column or one of the "ramps" comes from."""
+        owners = {kind.reads: _owners(schema, kind.reads) for kind in BLOCKS}
+        return [
+            tuple(owners[feature.reads][slot] for slot in feature.columns)
+            for feature in self.giving(what)
+            for _ in range(feature.width)
+        ]
+
+    def transform(self, table: TypedTable, given: Mapping[int, np.ndarray] = {}) -> Inputs:
+        """`given` holds inputs that need no computing, by their numeric feature's position."""
+        numeric = np.empty((len(table), self.n_numeric), np.float32)
+        categorical = np.empty((len(table), len(self.cardinalities)), np.int32)
         for start in range(0, len(table), BLOCK_ROWS):
-            rows = slice(start, start + BLOCK_ROWS)
-            self._fill(table.take(rows), inputs.numeric[rows], inputs.categorical[rows])
-        return inputs
+            part = table.take(rows := slice(start, start + BLOCK_ROWS))
+            for at, feature in enumerate(self.giving("numeric")):
+                values = given[at][rows] if at in given else feature.transform(part)
+                numeric[rows, self.slices[at]] = values
+            for at, feature in enumerate(self.giving("one_hot")):
+                categorical[rows, at : at + 1] = feature.transform(part)
+        return Inputs(numeric, categorical)
 
-    def _fill(self, table: TypedTable, numeric: np.ndarray, categorical: np.ndarray) -> None:
-        for position, curve in enumerate(self.curves):
-            column = table.numbers[:, curve.column]
-            curved = np.interp(column, curve.knots, curve.values)
-            curved[np.isnan(column)] = curve.if_missing
-            numeric[:, position] = curved
-        start = len(self.curves)
-        for lookup in self.lookups:
-            found = lookup.find(table.codes)
-            numeric[:, start : start + lookup.values.shape[1]] = lookup.values[found]
-            start += lookup.values.shape[1]
-        if self.bags:
-            numeric[:, start:] = np.hstack([bag.transform(table) for bag in self.bags])
+    def to_onnx(self, g: Graph, typed: Mapping[str, list[str]], what: str) -> str:
+        """The "numeric" inputs (float), the "one_hot" codes (int64) or the "ramps" (double)."""
+        blocks = groupby(self.giving(what), lambda feature: type(feature))
+        values = [kind.block_to_onnx(g, [*block], typed[kind.reads]) for kind, block in blocks]
+        return g("Concat", *values, axis=1)
 
-        for position, flag in enumerate(self.flags):
-            column = table.numbers[:, flag.column]
-            side = np.where(np.isnan(column), 2, column > flag.threshold)
-            categorical[:, position] = np.take(flag.codes, side)
-        for position, levels in enumerate(self.levels, len(self.flags)):
-            categorical[:, position] = levels.codes[table.codes[:, levels.column]]
+    def to_stored(self) -> dict[str, np.ndarray]:
+        """A few tensors for each block, so that the header does not grow with the columns."""
+        tensors = {}
+        for kind, block in groupby(self.features, lambda feature: type(feature)):
+            index, pieces = zip(*(feature.to_stored() for feature in block), strict=True)
+            tensors[f"{kind.name}.index"] = np.array(index, np.int64)
+            for name in pieces[0]:
+                tensors[f"{kind.name}.{name}"] = np.concatenate([p[name].ravel() for p in pieces])
+        return tensors
+
+    @classmethod
+    def from_stored(cls, tensors: Mapping[str, np.ndarray]) -> "Encoder":
+        return cls(tuple(feature for kind in BLOCKS for feature in _unpack(kind, tensors)))
+
+    def check(self, schema: Schema) -> None:
+        """Refuses a stored encoder that would misread the schema's tables."""
+        n_slots = {kind.reads: len(_owners(schema, kind.reads)) for kind in BLOCKS}
+        for feature in self.features:
+            is_inside = are_within(feature.columns, 0, n_slots[feature.reads])
+            if not (is_inside and len(feature.columns) in (1, 2) and feature.is_sound(schema)):
+                raise ValueError(f"one of the {feature.name} does not fit the rest of the model")
 
 
-def lookup_keys(codes: np.ndarray, columns: tuple[int, ...]) -> np.ndarray:
-    """One int64 per row: `code + 1`, or for a pair `(first + 1) * 2**32 + second + 1`."""
-    keys = np.zeros(len(codes), np.int64)
-    for column in columns:
-        keys = keys * 2**32 + codes[:, column] + 1
-    return keys
+def _owners(schema: Schema, part: str) -> list[int]:
+    return [at for at, column in enumerate(schema.columns) for _ in getattr(column, part)]
+
+
+def _unpack(kind: type[Feature], tensors: Mapping[str, np.ndarray]) -> list[Feature]:
+    start = f"{kind.name}."
+    left = {name.removeprefix(start): t for name, t in tensors.items() if name.startswith(start)}
+    if not all(np.isfinite(tensor).all() for tensor in left.values()):
+        raise ValueError(f"the {kind.name} hold values that are not finite")
+
+    def take(name: str, *shape: int) -> np.ndarray:
+        size = math.prod(shape)
+        if min(shape, default=1) < 1 or size > len(left[name]):
+            raise ValueError(f"the index of the {kind.name} does not match their tensors")
+        piece, left[name] = left[name][:size], left[name][size:]
+        return piece.reshape(shape)
+
+    block = [kind.from_stored(take, row) for row in left.pop("index").tolist()] if left else []
+    if any(map(len, left.values())):
+        raise ValueError(f"the index of the {kind.name} does not match their tensors")
+    return block
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """An encoder, and its training rows' inputs, whose statistics leave out their own targets."""
+
+    encoder: Encoder
+    inputs: Inputs
+    further: "Further"
+
+    @classmethod
+    def of(cls, learnt: Iterable[Learnt], training: Training) -> "Fitted":
+        learnt = sorted(learnt, key=lambda each: BLOCKS.index(type(each.feature)))
+        encoder = Encoder(tuple(each.feature for each in learnt))
+        own = {at: each.own for at, each in enumerate(learnt) if each.own is not None}
+        is_shared = training.is_sample and not (training.groups is None and training.times is None)
+        makers = {at: each.further for at, each in enumerate(learnt) if is_shared and each.further}
+        return cls(encoder, encoder.transform(training.table, own), Further(encoder, makers))
+
+
+@dataclass(frozen=True)
+class Further:
+    """Gives the inputs of further rows to train on, such as those beyond a streamed sample."""
+
+    encoder: Encoder
+    makers: Mapping[int, Any]
+
+    def __call__(self, table: TypedTable, groups: Any = None, times: Any = None) -> Inputs:
+        given = {at: make(table, groups, times) for at, make in self.makers.items()}
+        return self.encoder.transform(table, given)
+
+
+def fit_encoder(training: Training) -> Fitted:
+    return Fitted.of((each for kind in BLOCKS for each in kind.fit(training)), training)
+
+
+def extend_encoder(encoder: Encoder, every_row: Training, inputs: Inputs) -> Fitted:
+    """For a refit, with the same inputs. `every_row` holds the rows that `encoder` was fitted on,
+    whose `inputs` are given, and then the validation rows."""
+    more = encoder.transform(every_row.table.take(slice(len(inputs.numeric), None)))
+    joined = Inputs(*map(np.concatenate, zip(inputs, more, strict=True)))
+    return Fitted(encoder, joined, Further(encoder, {}))
+
+
+@dataclass(frozen=True)
+class Widened(Fitted):
+    # For each "numeric" input, "one_hot" column and one of the "ramps": its old position, or -1.
+    origins: dict[str, np.ndarray]
+    # Whether rows show what the old inputs could not: new levels, ranges or features.
+    has_changed: bool
+
+
+def widen_encoder(
+    old: Encoder, training: Training, every_row: Training | None = None, *, left_out: float = 0
+) -> Widened:
+    """For an update. Old inputs keep their meaning.
+
+    Statistics of the target come from `training` alone, and all else from `every_row`, which
+    adds the held-out rows. `left_out` is the share of the old model's rows that these lack.
+    """
+    every_row = every_row or training
+    learnt = [
+        Learnt(f) if f.knows_targets and left_out > 0.5 else f.widened(rows)
+        for f in old.features
+        for rows in [training if f.knows_targets else every_row]
+    ]
+    fitted = Fitted.of(learnt, training)
+    places = {_identity(f): (f, place) for f, place in zip(old.features, old.slices, strict=True)}
+    origins: dict[str, list[int]] = {kind.gives: [] for kind in BLOCKS}
+    is_changed = np.zeros(len(table := every_row.table), bool)
+    for feature in fitted.encoder.features:
+        before, place = places.get(_identity(feature), (None, slice(0, 0)))
+        n_new = feature.width - (place.stop - place.start)
+        origins[feature.gives] += [*range(place.start, place.stop), *[-1] * n_new]
+        if before is None or n_new:
+            is_changed |= feature.gives != "one_hot" or (
+                feature.transform(table)[:, 0] >= feature.width - n_new
+            )
+    return Widened(
+        **vars(fitted),
+        origins={what: np.array(each, np.intp) for what, each in origins.items()},
+        has_changed=bool(is_changed.mean() >= LEAST_SHARE_CHANGED),
+    )
+
+
+def _identity(feature: Feature) -> tuple[str, tuple[int, ...]]:
+    return feature.name, feature.columns

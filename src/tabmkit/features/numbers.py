@@ -1,11 +1,15 @@
-"""A numeric column's curve and flag."""
+"""Curves: a number with more than two values, as one numeric input."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
-from tabmkit.features.encoder import ABSENT, Curve, Flag
-from tabmkit.features.settings import EncoderSettings
-from tabmkit.tables.typed import HUGE
+from tabmkit.features.feature import Feature, Learnt, Stored, Take, Training
+from tabmkit.tables.kinds.base import Graph
+from tabmkit.tables.schema import Schema
+from tabmkit.tables.typed import HUGE, TypedTable
 
 # Where the normal quantiles are cut off, as in scikit-learn's QuantileTransformer.
 TAIL = 1e-7
@@ -13,39 +17,90 @@ ROBUST_SAMPLE = 4096
 INNER_KNOTS = np.linspace(0, 1, 128)[1:-1]  # of "robust", as shares of its range
 # "standard" and "none" stay linear for this many training ranges beyond either end.
 LINEAR_REACH = 100
+# A curve is lengthened if this share of the rows lies beyond it, as later dates do.
+LEAST_SHARE_BEYOND = 0.01
 
 
-def fit_number(
-    values: np.ndarray, column: int, settings: EncoderSettings
-) -> tuple[Curve | None, Flag | None]:
-    """A constant column gives neither, and one with two values only a flag."""
-    ordered = np.sort(values)
-    ordered = ordered[: np.searchsorted(ordered, np.inf)]
-    has_gaps = len(ordered) < len(values)
-    if len(ordered) == 0:
-        return None, None
-    gap_flag = None
-    if has_gaps and settings.missing_flags:
-        gap_flag = Flag(column, 0.0, (ABSENT, ABSENT, 0), 1)
-    low, high = ordered[0], ordered[-1]
-    if low == high:
-        return None, gap_flag
-    n_low = np.searchsorted(ordered, low, "right")
-    if ordered[n_low] == high:
-        width = settings.binary_columns
-        codes = [0, 1]
-        if width == 1:
-            codes = [ABSENT, 0] if 2 * n_low >= len(ordered) else [0, ABSENT]
-        missing = width if gap_flag else ABSENT
-        threshold = min(low / 2 + high / 2, np.nextafter(high, low))
-        return None, Flag(column, float(threshold), (*codes, missing), width + bool(gap_flag))  # type: ignore[arg-type]
-    finite = _without_infinity(ordered)
-    knots, curved = TRANSFORMS[settings.numerical_transform](finite)
-    if finite is not ordered:
-        # The curve ends where the infinite cells were put, so that they stay there.
-        inside = np.unique(knots.clip(finite[0], finite[-1]))
-        knots, curved = inside, np.interp(inside, knots, curved)
-    return Curve(column, knots, curved, 0.0), gap_flag
+@dataclass(frozen=True)
+class Curve(Feature):
+    """Straight lines between knots, constant beyond the ends."""
+
+    name = "curves"
+    width = 1
+
+    knots: np.ndarray  # float64, strictly increasing, at least two
+    values: np.ndarray  # float64, one per knot
+    if_missing: float = 0.0
+
+    @classmethod
+    def fit(cls, training: Training) -> Iterator[Learnt]:
+        for column in (at for at, span in enumerate(training.spans) if span.n_values > 2):
+            ordered = np.sort(training.table.numbers[:, column])
+            ordered = ordered[: np.searchsorted(ordered, np.inf)]
+            finite = _without_infinity(ordered)
+            knots, values = TRANSFORMS[training.settings.numerical_transform](finite)
+            if finite is not ordered:
+                # The curve ends where the infinite cells were put, so that they stay there.
+                inside = np.unique(knots.clip(finite[0], finite[-1]))
+                knots, values = inside, np.interp(inside, knots, values)
+            yield Learnt(cls((column,), knots, values))
+
+    @property
+    def ranges(self) -> np.ndarray:
+        values = np.append(self.values, self.if_missing)
+        return np.array([[values.min(), values.max()]])
+
+    def transform(self, table: TypedTable) -> np.ndarray:
+        x = table.numbers[:, self.columns[0]]
+        curved = np.interp(x, self.knots, self.values)
+        curved[np.isnan(x)] = self.if_missing
+        return curved[:, None]
+
+    def widened(self, training: Training) -> Learnt:
+        """It goes on at its mean slope, but rises by no more than it has so far."""
+        x, knots, values = training.table.numbers[:, self.columns[0]], self.knots, self.values
+        x, span, rise = x[np.abs(x) < HUGE], knots[-1] - knots[0], values[-1] - values[0]
+        least = max(LEAST_SHARE_BEYOND * len(x), 1)
+        if len(above := x[x > knots[-1]]) >= least:
+            end = values[-1] + rise * min((above.max() - knots[-1]) / span, 1)
+            knots, values = np.append(knots, above.max()), np.append(values, end)
+        if len(below := x[x < knots[0]]) >= least:
+            start = values[0] - rise * min((knots[0] - below.min()) / span, 1)
+            knots, values = np.append(below.min(), knots), np.append(start, values)
+        return Learnt(replace(self, knots=knots, values=values))
+
+    def to_stored(self) -> Stored:
+        pieces = {"knots": self.knots, "values": self.values}
+        return (*self.columns, len(self.knots)), pieces | {"if_missing": np.array(self.if_missing)}
+
+    @classmethod
+    def from_stored(cls, take: Take, index: list[int]) -> Self:
+        column, n = index
+        return cls((column,), take("knots", n), take("values", n), float(take("if_missing")))
+
+    def is_sound(self, schema: Schema) -> bool:
+        return len(self.knots) > 1 and bool((np.diff(self.knots) > 0).all())
+
+    def add_to_core(self, core: Any) -> bool:
+        core.add_curve(*self.columns, self.knots, self.values, self.if_missing)
+        return True
+
+    @classmethod
+    def block_to_onnx(cls, g: Graph, block: Sequence[Self], values: list[str]) -> str:
+        raw = g.stack([values[curve.columns[0]] for curve in block])
+        is_missing = g("IsNaN", raw)
+        low, high = np.array([curve.knots[[0, -1]] for curve in block]).T
+        x = g("Min", g("Max", g("Where", is_missing, low, raw), low), high)
+        starts = np.cumsum([0, *(len(curve.knots) for curve in block[:-1])])
+        at = g("Add", g.search([curve.knots[1:] for curve in block], x), starts)
+        # Every knot, the value there and the slope after it, one curve after another.
+        segments = np.hstack(
+            [[c.knots, c.values, np.append(np.diff(c.values) / np.diff(c.knots), 0)] for c in block]
+        )
+        knot, value, slope = (g("Gather", each, at) for each in segments)
+        curved = g("Add", g("Mul", slope, g("Sub", x, knot)), value)
+        if_missing = np.array([curve.if_missing for curve in block], np.float64)
+        return g.cast(g("Where", is_missing, if_missing, curved), np.float32)
 
 
 def _without_infinity(ordered: np.ndarray) -> np.ndarray:
@@ -62,6 +117,8 @@ def _without_infinity(ordered: np.ndarray) -> np.ndarray:
 def _normal_quantiles(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The paper's transform. A tied value maps to the middle of its ranks, which is where the
     paper's noise puts it too, but with no cliff on either side."""
+    from scipy.special import ndtr, ndtri  # which prediction does without
+
     levels = np.linspace(0, 1, max(min(len(ordered) // 30, 1000), 10))
     position = levels * (len(ordered) - 1)
     below, above = ordered[np.floor(position).astype(int)], ordered[np.ceil(position).astype(int)]

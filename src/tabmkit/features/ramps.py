@@ -1,43 +1,132 @@
 """Ramps: how constrained columns reach the prediction without passing through the network."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations, pairwise, product
+from statistics import NormalDist
+from typing import Self
 
 import numpy as np
 
-from tabmkit.tables.typed import TypedTable
+from tabmkit.features.feature import Feature, Learnt, Stored, Take, Training
+from tabmkit.features.numbers import TRANSFORMS
+from tabmkit.tables.kinds.base import Graph
+from tabmkit.tables.schema import Schema
+from tabmkit.tables.typed import HUGE, TypedTable
+
+# Knots lie at these quantiles, closer together in the tails, where values are far apart.
+LEVELS = [0, *map(NormalDist().cdf, np.linspace(-2.5, 2.5, 23)), 1]
+# Products grow with the square of the columns and of their ranges. Up to this many columns: the
+# quantiles that bound the ranges. More columns get no products.
+PAIR_LEVELS = {3: [0.02, 1 / 3, 2 / 3, 0.98], 8: [0.05, 0.95]}
 
 
 @dataclass(frozen=True)
-class Lines:
-    """Each is straight between two values of one number, level beyond them, and 0 for NaN."""
+class Lines(Feature):
+    """Ramps of one number, or of two. Each is a line in the one, or a product of a line in each.
 
-    columns: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
-    # float64 (4, lines): the lower and the upper value of the number, then the line's at each
-    points: np.ndarray = field(default_factory=lambda: np.empty((4, 0)))
+    A line is straight between two values of its number, level beyond them, and 0 for NaN.
+    """
 
-    def __len__(self) -> int:
-        return len(self.columns)
+    name = "ramps"
+    gives = "ramps"
+
+    # float64 (columns, 4, ramps): the lower and the upper value, then the line's at each
+    points: np.ndarray
+
+    @classmethod
+    def fit(cls, training: Training) -> Iterator[Learnt]:
+        columns, signs = {}, training.directions
+        for at in signs:
+            values = training.table.numbers[:, at]
+            ordered = np.sort(values[np.abs(values) < HUGE])
+            if len(ordered) and ordered[0] < ordered[-1]:
+                columns[at] = ordered
+                yield Learnt(cls((at,), np.transpose(_single(ordered, signs[at]))[None]))
+        levels = next((PAIR_LEVELS[most] for most in PAIR_LEVELS if len(columns) <= most), [])
+        # Lines that go from 0 to 1 in the direction in which the prediction rises.
+        steps = {
+            at: [(*ends, *(0, 1)[:: signs[at]]) for ends in _ranges(ordered, levels)]
+            for at, ordered in columns.items()
+        }
+        for a, b in combinations(filter(steps.get, steps), 2):
+            yield Learnt(cls((a, b), np.transpose([*_products(steps[a], steps[b])], (1, 2, 0))))
+
+    @property
+    def width(self) -> int:
+        return self.points.shape[2]
 
     def transform(self, table: TypedTable) -> np.ndarray:
-        x, (low, high, start, end) = table.numbers[:, self.columns], self.points
-        values = start + (x.clip(low, high) - low) / (high - low) * (end - start)
-        return np.where(np.isnan(x), 0, values)
+        return Ramps([self]).transform(table)
+
+    def to_stored(self) -> Stored:
+        pieces = {"columns": np.array(self.columns), "points": self.points}
+        return (len(self.columns), self.width), pieces
+
+    @classmethod
+    def from_stored(cls, take: Take, index: list[int]) -> Self:
+        n, width = index
+        return cls(tuple(take("columns", n).tolist()), take("points", n, 4, width))
+
+    def is_sound(self, schema: Schema) -> bool:
+        return bool((self.points[:, 0] < self.points[:, 1]).all())
+
+    def to_onnx(self, g: Graph, values: list[str]) -> str:
+        lines = []
+        for column, (low, high, start, end) in zip(self.columns, self.points, strict=True):
+            x = g.stack([values[column]])
+            share = g("Div", g("Sub", g("Min", g("Max", x, low), high), low), high - low)
+            line = g("Add", g("Mul", share, end - start), start)
+            lines.append(g("Where", g("IsNaN", x), 0.0, line))
+        return g("Mul", *lines) if len(lines) > 1 else lines[0]
 
 
-@dataclass(frozen=True)
 class Ramps:
-    """The lines `single`, then the product of each line in `left` with that in `right`."""
+    """All of an encoder's ramps, computed at once."""
 
-    single: Lines = field(default_factory=Lines)
-    left: Lines = field(default_factory=Lines)
-    right: Lines = field(default_factory=Lines)
+    def __init__(self, block: Sequence[Lines] = ()) -> None:
+        # Each ramp's first line, and then the second lines of those that have one.
+        lines = [(b, at) for at in (0, 1) for b in block if at < len(b.columns)]
+        self.columns = np.array([b.columns[at] for b, at in lines for _ in range(b.width)], int)
+        self.points = np.hstack([np.empty((4, 0)), *(b.points[at] for b, at in lines)])
+        is_product = [len(b.columns) > 1 for b in block for _ in range(b.width)]
+        self.products = np.flatnonzero(is_product)
 
     def __len__(self) -> int:
-        return len(self.single) + len(self.left)
+        return len(self.columns) - len(self.products)
 
     def transform(self, table: TypedTable) -> np.ndarray:
         """float64 (rows, ramps)"""
-        single = self.single.transform(table)
-        if not len(self.left):
-            return single
-        return np.hstack([single, self.left.transform(table) * self.right.transform(table)])
+        x, (low, high, start, end) = table.numbers[:, self.columns], self.points
+        lines = start + (x.clip(low, high) - low) / (high - low) * (end - start)
+        lines[np.isnan(x)] = 0
+        if len(self.products):
+            lines[:, self.products] *= lines[:, len(self) :]
+        return lines[:, : len(self)]
+
+
+Line = tuple[float, ...]  # as in `Lines.points`
+
+
+def _ranges(ordered: np.ndarray, levels: Iterable[float]) -> list[tuple[float, float]]:
+    return list(pairwise(np.unique([ordered[round(q * (len(ordered) - 1))] for q in levels])))
+
+
+def _single(ordered: np.ndarray, sign: int) -> list[Line]:
+    """Together they follow the column's robust scaling, which has unit variance."""
+    lines: list[Line] = []
+    curve = TRANSFORMS["robust"](ordered)
+    for ends in _ranges(ordered, LEVELS):
+        rise = sign * np.ptp(np.interp(ends, *curve))
+        # With a mean of zero, a ramp's slope can change without moving the average prediction.
+        start = -rise * np.interp(ordered, ends, (0, 1)).mean()
+        lines.append((*ends, start, start + rise))
+    return lines
+
+
+def _products(first: list[Line], second: list[Line]) -> Iterator[tuple[Line, Line]]:
+    """u v is high if both are, and (u - 1)(1 - v) if either is. Each rises with u and with v."""
+    share = (len(first) * len(second)) ** -0.5
+    for u, (low, high, start, end) in product(first, second):
+        yield u, (low, high, share * start, share * end)
+        yield (*u[:2], u[2] - 1, u[3] - 1), (low, high, share * end, share * start)

@@ -1,17 +1,22 @@
-"""Counts and target means of a number's exact values, where those say more than its size does.
+"""Spikes: counts and target means of a number's exact values, where those say more than its size.
 
 Codes that were read as numbers, tariffs and holidays are such values, and a network is slow to
-learn that one value differs from its neighbours. Each statistic is stored as a further curve of
-the column: flat, except for a spike at each value that training saw.
+learn that one value differs from its neighbours. Each statistic is a further curve of the
+column: flat, except for a spike at each value that training saw.
 """
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tabmkit.features.encoder import Curve, Lookup
-from tabmkit.features.statistics import Signal, Statistics
+from tabmkit.features.feature import Feature, Learnt, Signal, Stored, Take, Training
+from tabmkit.features.numbers import Curve
+from tabmkit.features.statistics import MOST_SIGNAL_COLUMNS, Lookup, Statistics
+from tabmkit.tables.kinds.base import Graph
+from tabmkit.tables.schema import Schema
 from tabmkit.tables.typed import TypedTable
 
 LEAST_VALUES, MOST_VALUES = 24, 10_000
@@ -28,6 +33,79 @@ MOST_COLUMNS = 4
 
 N_BINS = 12
 MOST_ADDITIVE_TERMS, N_PASSES, STEP_SIZE, PRIOR_ROWS = 24, 3, 0.6, 20
+
+
+@dataclass(frozen=True)
+class Spikes(Feature):
+    name = "spikes"
+    knows_targets = True
+
+    knots: np.ndarray  # float64 (values, 4), increasing: where each spike starts, is flat and ends
+    values: np.ndarray  # float32 (values + 2, inputs): for gaps, for each spike and between them
+
+    @classmethod
+    def fit(cls, training: Training) -> Iterator[Learnt]:
+        settings, table = training.settings, training.table
+        is_split = training.groups is not None or training.times is not None
+        # The spikes would show the rows beyond a sample their own group, or later times.
+        if not (settings.category_statistics and settings.value_statistics) or (
+            training.is_sample and is_split
+        ):
+            return
+        telling = (Values.of(table, column) for column in _telling_columns(training))
+        if chosen := [values for values in telling if values.can_spike]:
+            signal = _residual(table, training.signal(MOST_SIGNAL_COLUMNS))
+            statistics = Statistics(signal, training.seed)
+            for values in chosen:
+                if learnt := statistics.learn(values.codes[:, None], (0,)):
+                    yield values.as_spikes(learnt)
+
+    @property
+    def width(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def ranges(self) -> np.ndarray:
+        return np.column_stack([self.values.min(0), self.values.max(0)])
+
+    @cached_property
+    def curves(self) -> list[Curve]:
+        curves = []
+        for statistic in self.values.T.astype(np.float64):
+            values = np.full(self.knots.shape, statistic[-1])
+            values[:, 1:-1] = statistic[1:-1, None]
+            curves.append(Curve(self.columns, self.knots.ravel(), values.ravel(), statistic[0]))
+        return curves
+
+    def transform(self, table: TypedTable) -> np.ndarray:
+        return np.hstack([curve.transform(table) for curve in self.curves])
+
+    def widened(self, training: Training) -> Learnt:
+        values = Values.of(training.table, self.columns[0])
+        at_values = [np.interp(values.distinct, c.knots, c.values) for c in self.curves]
+        known = np.vstack([self.values[:1], np.transpose(at_values), self.values[-1:]])
+        old = Lookup((0,), np.arange(len(known) - 1), known.astype(np.float32))
+        signal = _residual(training.table, training.signal(4 * MOST_SIGNAL_COLUMNS))
+        learnt = old.recounted(Statistics(signal, training.seed), values.codes[:, None])
+        return values.as_spikes(learnt) if values.can_spike else Learnt(self, learnt.own)
+
+    def to_stored(self) -> Stored:
+        pieces = {"knots": self.knots, "values": self.values}
+        return (*self.columns, len(self.knots), self.width), pieces
+
+    @classmethod
+    def from_stored(cls, take: Take, index: list[int]) -> Self:
+        column, n, width = index
+        return cls((column,), take("knots", n, len(SPIKE)), take("values", n + 2, width))
+
+    def is_sound(self, schema: Schema) -> bool:
+        return bool((np.diff(self.knots.ravel()) > 0).all())
+
+    def add_to_core(self, core: Any) -> bool:
+        return all(curve.add_to_core(core) for curve in self.curves)
+
+    def to_onnx(self, g: Graph, values: list[str]) -> str:
+        return Curve.block_to_onnx(g, self.curves, values)
 
 
 class Values(NamedTuple):
@@ -64,53 +142,18 @@ class Values(NamedTuple):
         middles = 2 * counts.cumsum() - counts
         return np.append(1 + middles * n_bins // (2 * len(self.codes)), 0)[self.codes]
 
-    def as_curves(self, lookup: Lookup) -> list[Curve]:
-        knots = (self.distinct[:, None] + self.unit * SPIKE).ravel()
-        missing, *places = lookup.find(np.arange(-1, len(self.distinct))[:, None])
-        curves = []
-        for statistic in lookup.values.T.astype(np.float64):
-            values = np.full((len(places), len(SPIKE)), statistic[-1])
-            values[:, 1:-1] = statistic[places, None]
-            curves.append(Curve(self.column, knots, values.ravel(), float(statistic[missing])))
-        return curves
-
-    def as_lookup(self, curves: Sequence[Curve]) -> Lookup:
-        """What `curves` give for these values, which they need not have been fitted on."""
-        columns = [
-            [each.if_missing, *np.interp(self.distinct, each.knots, each.values), each.values[0]]
-            for each in curves
-        ]
-        return Lookup((0,), np.arange(len(self.distinct) + 1), np.array(columns, np.float32).T)
+    def as_spikes(self, learnt: Learnt) -> Learnt:
+        """From a lookup of `codes`."""
+        lookup, own, _ = learnt
+        assert isinstance(lookup, Lookup)
+        places = lookup.find(np.arange(-1, len(self.distinct) + 1)[:, None])
+        knots = self.distinct[:, None] + self.unit * SPIKE
+        return Learnt(Spikes((self.column,), knots, lookup.values[places]), own)
 
 
-def fit_spikes(
-    table: TypedTable, columns: Iterable[int], signal: Signal, seed: int
-) -> tuple[list[Curve], np.ndarray]:
-    """Curves for a few of `columns`, and the rows' own values, which leave out their targets."""
-    curves: list[Curve] = []
-    own_values = [np.empty((len(table), 0), np.float32)]
-    telling = (Values.of(table, at) for at in _telling_columns(table, columns, signal, seed))
-    chosen = [values for values in telling if values.can_spike]
-    fitted = value_statistics(table, chosen, signal, seed)
-    for values, (lookup, own) in zip(chosen, fitted, strict=True):
-        if lookup is not None:
-            curves += values.as_curves(lookup)
-            own_values.append(own)
-    return curves, np.hstack(own_values)
-
-
-def value_statistics(
-    table: TypedTable, chosen: Sequence[Values], signal: Signal, seed: int
-) -> list[tuple[Lookup | None, np.ndarray]]:
-    if not chosen:
-        return []
-    statistics = Statistics(_residual(table, signal), seed)
-    return [statistics.fit_again(values.codes[:, None], [(0,)])[0] for values in chosen]
-
-
-def _telling_columns(
-    table: TypedTable, columns: Iterable[int], signal: Signal, seed: int
-) -> list[int]:
+def _telling_columns(training: Training) -> list[int]:
+    table, signal, seed = training.table, training.signal(MOST_SIGNAL_COLUMNS), training.seed
+    columns = [at for at, span in enumerate(training.spans) if span.n_values > 2]
     if len(table) > MOST_ROWS_TO_RANK:
         rows = np.random.default_rng(seed).permutation(len(table))[:MOST_ROWS_TO_RANK]
         table, signal = table.take(rows), signal.take(rows)
@@ -122,13 +165,15 @@ def _telling_columns(
     ]
     if not candidates:
         return []
-    statistics = Statistics(_residual(table, signal), seed)
+    known = Statistics(_residual(table, signal), seed).rows
     least = max(LEAST_GAIN, LEAST_TIMES_CHANCE / len(table))
-    telling = [
-        values.column
-        for values in candidates
-        if statistics.gain_of_values(values.codes, values.bins(2 * N_BINS)) > least
-    ]
+
+    def gain(values: Values) -> float:
+        """What the values' means add to their order and to the means of their bins."""
+        codes, bins = values.codes, values.bins(2 * N_BINS)
+        return known.gain(known.means(codes + 1), known.means(bins), codes - codes.mean())
+
+    telling = [values.column for values in candidates if gain(values) > least]
     return telling if len(telling) <= MOST_COLUMNS else []
 
 

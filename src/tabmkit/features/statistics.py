@@ -1,19 +1,28 @@
-"""Counts and target means of large categories and their pairs, as numeric inputs.
+"""Lookups: counts and target means of large categories and their pairs, as numeric inputs."""
 
-A training row must meet them as a new row will. So its own are computed without its fold, which
-holds its whole group if there are groups, and from earlier periods only if there are times.
-"""
-
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tabmkit.features.encoder import Lookup, lookup_keys
-from tabmkit.features.settings import EncoderSettings
+from tabmkit.features.feature import (
+    Feature,
+    Folds,
+    Learnt,
+    Signal,
+    Stored,
+    Take,
+    Training,
+    scaled,
+    scaling_of,
+)
+from tabmkit.tables.kinds.base import Graph
+from tabmkit.tables.schema import Schema
+from tabmkit.tables.typed import TypedTable
 
+MOST_SIGNAL_COLUMNS = 4
 N_FOLDS = 10
 N_PERIODS = 16
 SMOOTHING_ROWS = 3
@@ -23,16 +32,96 @@ MAX_ROWS_TO_RANK_PAIRS = 50_000
 LEAST_PAIR_GAIN = 0.01
 
 
-class Signal(NamedTuple):
-    """The training rows' target as numbers to average, such as class indicators."""
+@dataclass(frozen=True)
+class Lookup(Feature):
+    """A row of inputs for each known level, or pair of levels."""
 
-    values: np.ndarray  # float64 (rows, columns)
-    weights: np.ndarray | None = None  # with a mean of 1
-    groups: np.ndarray | None = None  # each row's group, as an index
-    times: np.ndarray | None = None  # each row's time, as a rank
+    name = "lookups"
+    reads = "codes"
+    knows_targets = True
 
-    def take(self, rows: np.ndarray) -> "Signal":
-        return Signal(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
+    keys: np.ndarray  # int64, sorted, at least one; see `lookup_keys`
+    values: np.ndarray  # float32 (keys + 1, inputs); the last row serves unknown keys
+
+    @classmethod
+    def fit(cls, training: Training) -> Iterator[Learnt]:
+        codes, settings = training.table.codes, training.settings
+        if not settings.category_statistics or not settings.statistics_from:
+            return
+        sizes = [np.count_nonzero(np.bincount(column + 1)) for column in codes.T]
+        large = [at for at, size in enumerate(sizes) if size >= settings.statistics_from]
+        if not large:
+            return
+        statistics = Statistics(training.signal(MOST_SIGNAL_COLUMNS), training.seed)
+        sources: list[tuple[int, ...]] = [(at,) for at in large]
+        if settings.max_pairs:
+            sample = statistics.rng.permutation(len(codes))[:MAX_ROWS_TO_RANK_PAIRS]
+            paired = sorted(sorted(large, key=lambda at: -sizes[at])[:MAX_PAIRED_FEATURES])
+            ranked = _rank_pairs(codes[sample], paired, statistics.rows.take(sample))
+            sources += ranked[: settings.max_pairs]
+        yield from filter(None, (statistics.learn(codes, columns) for columns in sources))
+
+    @property
+    def width(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def ranges(self) -> np.ndarray:
+        return np.column_stack([self.values.min(0), self.values.max(0)])
+
+    def find(self, codes: np.ndarray) -> np.ndarray:
+        """Each row's place in `values`."""
+        keys = lookup_keys(codes, self.columns)
+        found = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        found[self.keys[found] != keys] = len(self.keys)
+        return found
+
+    def transform(self, table: TypedTable) -> np.ndarray:
+        return self.values[self.find(table.codes)]
+
+    def widened(self, training: Training) -> Learnt:
+        statistics = Statistics(training.signal(4 * MOST_SIGNAL_COLUMNS), training.seed)
+        return self.recounted(statistics, training.table.codes)
+
+    def recounted(self, statistics: "Statistics", codes: np.ndarray) -> Learnt:
+        """From these rows, since the stored means would show each old row its target."""
+        if (learnt := statistics.learn(codes, self.columns)) is None:
+            return Learnt(self, np.tile(self.values[-1], (len(codes), 1)))
+        new, own, _ = learnt
+        assert isinstance(new, Lookup) and own is not None
+        columns, factor, shift = _alignment(self, new, codes)
+        values = np.ascontiguousarray(new.values[:, columns] * factor + shift)
+        return Learnt(replace(new, values=values), own[:, columns] * factor + shift)
+
+    def to_stored(self) -> Stored:
+        pieces = {"columns": np.array(self.columns), "keys": self.keys, "values": self.values}
+        return (len(self.columns), len(self.keys), self.width), pieces
+
+    @classmethod
+    def from_stored(cls, take: Take, index: list[int]) -> Self:
+        n_columns, n, width = index
+        columns = tuple(take("columns", n_columns).tolist())
+        return cls(columns, take("keys", n), take("values", n + 1, width))
+
+    def is_sound(self, schema: Schema) -> bool:
+        return bool((np.diff(self.keys) > 0).all())
+
+    def add_to_core(self, core: Any) -> bool:
+        core.add_lookup(self.columns, self.keys, self.values)
+        return True
+
+    def to_onnx(self, g: Graph, values: list[str]) -> str:
+        first, *others = (g("Add", values[column], 1) for column in self.columns)
+        key, n = g("Add", g("Mul", first, 2**32), *others) if others else first, len(self.keys)
+        return g("Gather", self.values, g.look_up(key, self.keys.tolist(), list(range(n)), n))
+
+
+def lookup_keys(codes: np.ndarray, columns: tuple[int, ...]) -> np.ndarray:
+    """One int64 per row: `code + 1`, or for a pair `(first + 1) * 2**32 + second + 1`."""
+    keys = np.zeros(len(codes), np.int64)
+    for column in columns:
+        keys = keys * 2**32 + codes[:, column] + 1
+    return keys
 
 
 class _Rows(NamedTuple):
@@ -82,110 +171,36 @@ class _Rows(NamedTuple):
         return by_cell.reshape(-1, n_blocks, self.terms.shape[1])
 
 
-@dataclass(frozen=True)
-class _Scaling:
-    """To mean 0 and variance 1 on the training rows, and no further out than they go."""
-
-    low: np.ndarray
-    high: np.ndarray
-    centre: np.ndarray
-    scale: np.ndarray
-
-    @classmethod
-    def of(cls, training: np.ndarray) -> "_Scaling":
-        scale = np.where(training.std(0) > 1e-9, training.std(0), 1)
-        return cls(training.min(0), training.max(0), training.mean(0), scale)
-
-    def __call__(self, features: np.ndarray) -> np.ndarray:
-        return ((features.clip(self.low, self.high) - self.centre) / self.scale).astype(np.float32)
-
-
 class Statistics:
-    """`fit` makes the `lookups`, which new rows read, and gives the training rows' own values."""
+    """Learns lookups of one signal."""
 
     def __init__(self, signal: Signal, seed: int) -> None:
-        self.signal, self.rng = signal, np.random.default_rng(seed)
-        self.lookups: list[Lookup] = []
-        self._fitted: list[tuple[np.ndarray, _Scaling]] = []  # each training row's key, by index
-
-    def fit(self, codes: np.ndarray, settings: EncoderSettings) -> np.ndarray:
-        values = [np.empty((len(codes), 0), np.float32)]
-        if not settings.category_statistics or not settings.statistics_from:
-            return values[0]
-        sizes = [np.count_nonzero(np.bincount(column + 1)) for column in codes.T]
-        large = [at for at, size in enumerate(sizes) if size >= settings.statistics_from]
-        if not large:
-            return values[0]
-        rows = self._rows
-        sources: list[tuple[int, ...]] = [(at,) for at in large]
-        if settings.max_pairs:
-            sample = self.rng.permutation(len(codes))[:MAX_ROWS_TO_RANK_PAIRS]
-            paired = sorted(sorted(large, key=lambda at: -sizes[at])[:MAX_PAIRED_FEATURES])
-            ranked = _rank_pairs(codes[sample], paired, rows.take(sample))
-            sources += ranked[: settings.max_pairs]
-        return np.hstack(values + [self._add_lookup(codes, columns) for columns in sources])
-
-    def fit_again(
-        self, codes: np.ndarray, sources: list[tuple[int, ...]]
-    ) -> list[tuple[Lookup | None, np.ndarray]]:
-        """For features and pairs chosen earlier: any lookup, and the training rows' own values."""
-        values = (self._add_lookup(codes, columns) for columns in sources)
-        return [(self.lookups[-1] if own.size else None, own) for own in values]
-
-    def gain_of_values(self, codes: np.ndarray, bins: np.ndarray) -> float:
-        """How much the means of ordered values add to their order and to the means of `bins`."""
-        rows = self._rows
-        return rows.gain(rows.means(codes + 1), rows.means(bins), codes - codes.mean())
-
-    def of_further_rows(
-        self, codes: np.ndarray, groups: np.ndarray | None, times: np.ndarray | None
-    ) -> np.ndarray:
-        """For rows to train on that `fit` never saw, but whose groups or times it did."""
-        known = self._rows
-        further = self._place(np.zeros((len(codes), known.terms.shape[1])), groups, times)
-        pairs = zip(known, further, strict=True)
-        both = _Rows(*(None if a is None else np.concatenate([a, b]) for a, b in pairs))  # type: ignore[arg-type]
-        values = []
-        for lookup, (index, scaling) in zip(self.lookups, self._fitted, strict=True):
-            totals = both.visible_totals(np.concatenate([index, lookup.find(codes)]))
-            values.append(scaling(_features(totals[len(index) :])))
-        return np.hstack(values)
-
-    @cached_property
-    def _rows(self) -> _Rows:
-        values, weights, groups, times = self.signal
+        values, weights, _, _ = signal
         terms = np.column_stack([np.ones(len(values)), values - np.average(values, 0, weights)])
         if weights is not None:
             terms *= weights[:, None]
-        if groups is None and times is None:
-            return _Rows(terms, self.rng.permutation(len(values)) % N_FOLDS, None)
-        if groups is not None:
-            present = np.unique(groups)
-            self._fold_of_group = np.zeros(present[-1] + 1, np.intp)
-            self._fold_of_group[present] = self.rng.permutation(len(present)) % N_FOLDS
-        if times is not None:
-            self._period_starts = np.sort(times)[np.arange(1, N_PERIODS) * len(times) // N_PERIODS]
-        return self._place(terms, groups, times)
+        self.rng = np.random.default_rng(seed)
+        self.folds = Folds(signal, N_FOLDS, N_PERIODS, self.rng)
+        self.rows = _Rows(terms, *self.folds.own)
 
-    def _place(
-        self, terms: np.ndarray, groups: np.ndarray | None, times: np.ndarray | None
-    ) -> _Rows:
-        return _Rows(
-            terms,
-            None if groups is None else self._fold_of_group.take(groups, mode="clip"),
-            None if times is None else self._period_starts.searchsorted(times, "right"),
-        )
-
-    def _add_lookup(self, codes: np.ndarray, columns: tuple[int, ...]) -> np.ndarray:
+    def learn(self, codes: np.ndarray, columns: tuple[int, ...]) -> Learnt | None:
+        """None if no row meets a level that it knows."""
         keys, index = np.unique(lookup_keys(codes, columns), return_inverse=True)
-        training = _features(self._rows.visible_totals(index))
-        if np.ptp(training, axis=0).max() < 1e-9:
-            return np.empty((len(codes), 0), np.float32)  # no row meets a level that it knows
-        totals = [np.bincount(index, term, len(keys) + 1) for term in self._rows.terms.T]
-        scaling = _Scaling.of(training)
-        self.lookups.append(Lookup(columns, keys, scaling(_features(np.stack(totals, 1)))))
-        self._fitted.append((index.astype(np.int32), scaling))
-        return scaling(training)
+        own, index = _features(self.rows.visible_totals(index)), index.astype(np.int32)
+        if np.ptp(own, axis=0).max() < 1e-9:
+            return None
+        totals = np.stack([np.bincount(index, t, len(keys) + 1) for t in self.rows.terms.T], 1)
+        scaling = scaling_of(own, 1e-9)
+        lookup = Lookup(columns, keys, scaled(_features(totals), scaling))
+
+        def further(table: TypedTable, groups: Any, times: Any) -> np.ndarray:
+            more = np.zeros((len(table), lookup.width)), *self.folds.place(groups, times)
+            pairs = zip(self.rows, more, strict=True)
+            both = _Rows._make(None if a is None else np.concatenate([a, b]) for a, b in pairs)
+            totals = both.visible_totals(np.concatenate([index, lookup.find(table.codes)]))
+            return scaled(_features(totals[len(index) :]), scaling)
+
+        return Learnt(lookup, scaled(own, scaling), further)
 
 
 def _means(totals: np.ndarray) -> np.ndarray:
@@ -209,3 +224,26 @@ def _rank_pairs(codes: np.ndarray, columns: list[int], rows: _Rows) -> list[tupl
     }
     worthwhile = [pair for pair, gain in gains.items() if gain > LEAST_PAIR_GAIN]
     return sorted(worthwhile, key=gains.__getitem__, reverse=True)
+
+
+def _alignment(old: Lookup, new: Lookup, codes: np.ndarray) -> tuple[np.ndarray, ...]:
+    """For each old input, the new one that is most like it, and what gives it the old scale.
+
+    A model stores neither that scale nor which classes its means are of.
+    """
+    places, width = old.find(codes), old.values.shape[1]
+    is_known = places < len(old.keys)
+    columns = np.arange(width).clip(max=new.values.shape[1] - 1)
+    if not is_known.any():
+        return columns, np.ones(width, np.float32), np.zeros(width, np.float32)
+    before = old.values[places[is_known]].astype(np.float64)
+    after = new.values[new.find(codes[is_known])].astype(np.float64)
+    spread = after.std(0).clip(1e-6)
+    likeness = (before - before.mean(0)).T @ (after - after.mean(0)) / spread
+    columns[1:] = 1 + np.abs(likeness[1:, 1:]).argmax(1)  # The count comes first in both.
+    factor = np.where(before.std(0) > 1e-6, before.std(0) / spread[columns], 1)
+    factor = np.copysign(
+        np.where(spread[columns] > 1e-6, factor, 1), likeness[range(width), columns]
+    )
+    shift = before.mean(0) - factor * after.mean(0)[columns]
+    return columns, factor.astype(np.float32), shift.astype(np.float32)

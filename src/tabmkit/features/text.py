@@ -1,22 +1,33 @@
-"""Learning a text column's `Bag`: ridge regressions on its TF-IDF, and that matrix's main topics.
+"""Bags: a text as ridge regressions on its TF-IDF, and that matrix's main topics."""
 
-The regressions are statistics of the target. So a training row gets those that were fitted
-without its fold, which holds its whole group, and on earlier periods only if there are times.
-"""
-
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from tabmkit.features.bags import Bag, normalised, token_matrix
-from tabmkit.features.encoder import BLOCK_ROWS
-from tabmkit.features.statistics import Signal
+from tabmkit.features.feature import (
+    BLOCK_ROWS,
+    Feature,
+    Folds,
+    Learnt,
+    Stored,
+    Take,
+    Training,
+    scaled,
+    scaling_of,
+)
+from tabmkit.tables.kinds.base import Graph
+from tabmkit.tables.schema import Schema
 from tabmkit.tables.tokens import TOKEN_TYPE
 from tabmkit.tables.typed import TypedTable
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+# What a text says about a class reaches the network through that class's column.
+MOST_SIGNAL_COLUMNS = 32
 N_FOLDS = 5
 N_PERIODS = 8
 N_TOPICS = 16
@@ -24,77 +35,141 @@ RIDGE_PENALTY = 2.0
 RIDGE_STEPS, TOPIC_STEPS = 12, 4
 # A larger column is learnt from a sample of its rows that holds this many tokens.
 MOST_TOKENS = 10_000_000
+# Keeps an update's combination small where the new inputs repeat one another, or the rows are few.
+RIDGE_PER_ROW = 1e-3
 
 
-class BagLearner:
-    """`fit` makes the `bag`, which new rows read, and gives the training rows' own inputs."""
+@dataclass(frozen=True)
+class Bag(Feature):
+    """The sum of a text's tokens' vectors, normalised as TF-IDF is."""
 
-    def __init__(self, column: int, n_tokens: int, signal: Signal, seed: int) -> None:
-        self.column, self.n_tokens, self.signal = column, n_tokens, signal
-        self.rng = np.random.default_rng(seed)
+    name = "bags"
+    reads = "texts"
+    knows_targets = True
 
-    def fit(self, table: TypedTable) -> np.ndarray:
-        cells = self._cells(table)
-        values, weights, groups, times = self.signal
-        weights = np.ones(len(cells)) if weights is None else weights
-        if groups is None and times is None:
-            groups = np.arange(len(cells))
-        self._divide(groups, times)
-        folds, periods = self._place(groups, times)
+    vectors: np.ndarray  # float32 (tokens, inputs); the first input is the token's squared weight
+    scaling: np.ndarray  # float32 (4, inputs); see `scaled`
 
-        order = self.rng.permutation(len(cells))
-        sizes = np.fromiter(map(len, cells[order]), np.int64) // TOKEN_TYPE.itemsize
-        sample = order[sizes.cumsum() <= MOST_TOKENS]
-        tfidf, idf = _tfidf(token_matrix(cells[sample], self.n_tokens))
-        topics = _topics(tfidf, self.rng)
+    @classmethod
+    def fit(cls, training: Training) -> Iterator[Learnt]:
+        return (_learn(training, column) for column in range(len(training.schema.n_tokens)))
 
-        def vectors(rows: np.ndarray) -> np.ndarray:
-            slopes = _ridge(
-                tfidf[np.flatnonzero(rows)], values[sample[rows]], weights[sample[rows]]
-            )
-            return (np.column_stack([idf, slopes, topics]) * idf[:, None]).astype(np.float32)
+    @property
+    def width(self) -> int:
+        return self.vectors.shape[1]
 
-        self._vectors = {}
-        for fold in range(1 if groups is None else N_FOLDS):
-            for period in range(1 if times is None else N_PERIODS):
-                is_apart = (folds[sample] != fold) | (groups is None)
-                is_earlier = (periods[sample] < period) | (times is None)
-                self._vectors[fold, period] = vectors(is_apart & is_earlier)
-        own = self._features(cells, folds, periods)
-        scale = np.where(own.std(0) > 1e-6, own.std(0), 1)
-        scaling = np.array([own.min(0), own.max(0), own.mean(0), scale], np.float32)
-        self.bag = Bag(self.column, vectors(np.ones(len(sample), bool)), scaling)
-        return self.bag.scaled(own)
+    @property
+    def ranges(self) -> np.ndarray:
+        return scaled(self.scaling[:2], self.scaling).T
 
-    def of_further_rows(
-        self, table: TypedTable, groups: np.ndarray | None, times: np.ndarray | None
-    ) -> np.ndarray:
-        """For rows to train on that `fit` never saw, but whose groups or times it did."""
-        return self.bag.scaled(self._features(self._cells(table), *self._place(groups, times)))
+    def transform(self, table: TypedTable) -> np.ndarray:
+        return scaled(_features(_cells(table, *self.columns), self.vectors), self.scaling)
 
-    def _cells(self, table: TypedTable) -> np.ndarray:
-        assert table.texts is not None
-        return table.texts[:, self.column]
+    def widened(self, training: Training) -> Learnt:
+        """New topics come in another order and with other signs. So each input but the first,
+        which is the text's length, is the combination of the new ones nearest to the old one."""
+        table, (new, own, _) = training.table, _learn(training, *self.columns)
+        assert isinstance(new, Bag) and own is not None
+        before, after = (bag.transform(table)[:, 1:].astype(np.float64) for bag in (self, new))
+        centred = after - after.mean(0)
+        gram = centred.T @ centred + RIDGE_PER_ROW * len(table) * np.eye(after.shape[1])
+        mixing = np.linalg.solve(gram, centred.T @ before)
+        shift = before.mean(0) - after.mean(0) @ mixing
 
-    def _divide(self, groups: np.ndarray | None, times: np.ndarray | None) -> None:
-        if groups is not None:
-            self._fold_of_group = self.rng.permutation(groups.max() + 1) % N_FOLDS
-        if times is not None:
-            self._period_starts = np.sort(times)[np.arange(1, N_PERIODS) * len(times) // N_PERIODS]
+        _, _, centre, scale = new.scaling[:, 1:]
+        mixed, mixed_centre = own[:, 1:] @ mixing + shift, (centre / scale) @ mixing - shift
+        limits = mixed.min(0) + mixed_centre, mixed.max(0) + mixed_centre
+        scaling = np.array([*limits, mixed_centre, np.ones_like(shift)])
 
-    def _place(self, groups: np.ndarray | None, times: np.ndarray | None) -> tuple[np.ndarray, ...]:
-        """Each row's fold and period."""
-        folds = 0 if groups is None else self._fold_of_group.take(groups, mode="clip")
-        periods = 0 if times is None else self._period_starts.searchsorted(times, "right")
-        return np.broadcast_arrays(folds, periods)
+        def after_length(length: np.ndarray, others: np.ndarray) -> np.ndarray:
+            return np.hstack([length[:, :1], others]).astype(np.float32)
 
-    def _features(self, cells: np.ndarray, folds: np.ndarray, periods: np.ndarray) -> np.ndarray:
-        features = np.empty((len(cells), self._vectors[0, 0].shape[1]))
-        for (fold, period), vectors in self._vectors.items():
+        vectors = after_length(new.vectors, (new.vectors[:, 1:] / scale) @ mixing)
+        bag = Bag(self.columns, vectors, after_length(new.scaling, scaling))
+        return Learnt(bag, after_length(own, mixed))
+
+    def to_stored(self) -> Stored:
+        pieces = {"vectors": self.vectors, "scaling": self.scaling}
+        return (*self.columns, *self.vectors.shape), pieces
+
+    @classmethod
+    def from_stored(cls, take: Take, index: list[int]) -> Self:
+        column, n, width = index
+        return cls((column,), take("vectors", n, width), take("scaling", 4, width))
+
+    def is_sound(self, schema: Schema) -> bool:
+        return len(self.vectors) == schema.n_tokens[self.columns[0]] and self.scaling[3].min() > 0
+
+    def to_onnx(self, g: Graph, values: list[str]) -> str:
+        sums = g("MatMul", values[self.columns[0]], self.vectors)
+        squared_length, others = g.several("Split", 2, sums, [1, self.width - 1], axis=1)
+        squared_length = g("Max", squared_length, np.float32(1))
+        others = g("Div", others, g("Sqrt", squared_length))
+        features = g("Concat", g("Log", squared_length), others, axis=1)
+        low, high, centre, scale = self.scaling
+        return g("Div", g("Sub", g("Min", g("Max", features, low), high), centre), scale)
+
+
+def _cells(table: TypedTable, column: int) -> np.ndarray:
+    assert table.texts is not None
+    return table.texts[:, column]
+
+
+def _features(cells: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """The logarithm of the text's squared length, and the other sums over that length."""
+    sums = token_matrix(cells, len(vectors)) @ vectors
+    squared_length = np.maximum(sums[:, :1], 1)
+    return np.hstack([np.log(squared_length), sums[:, 1:] / np.sqrt(squared_length)])
+
+
+def token_matrix(cells: np.ndarray, n_tokens: int) -> "csr_array":
+    """float32 (rows, tokens) of ones and zeros, from a column of `TypedTable.texts`."""
+    from scipy.sparse import csr_array
+
+    positions = np.frombuffer(b"".join(cells), TOKEN_TYPE).astype(np.int32)
+    ends = np.cumsum([0, *map(len, cells)], dtype=np.int32) // TOKEN_TYPE.itemsize
+    return csr_array((np.ones(len(positions), np.float32), positions, ends), (len(cells), n_tokens))
+
+
+def _learn(training: Training, column: int) -> Learnt:
+    signal, rng = training.signal(MOST_SIGNAL_COLUMNS), np.random.default_rng(training.seed)
+    cells, folds = _cells(training.table, column), Folds(signal, N_FOLDS, N_PERIODS, rng)
+    order = rng.permutation(len(cells))
+    sizes = np.fromiter(map(len, cells[order]), np.int64) // TOKEN_TYPE.itemsize
+    sample = order[sizes.cumsum() <= MOST_TOKENS]
+    tfidf, idf = _tfidf(token_matrix(cells[sample], training.schema.n_tokens[column]))
+    topics, values = _topics(tfidf, rng), signal.values[sample]
+    weights = np.ones(len(sample)) if signal.weights is None else signal.weights[sample]
+
+    def vectors(rows: np.ndarray) -> np.ndarray:
+        slopes = _ridge(tfidf[rows], values[rows], weights[rows])
+        return (np.column_stack([idf, slopes, topics]) * idf[:, None]).astype(np.float32)
+
+    own_folds, own_periods = (None if each is None else each[sample] for each in folds.own)
+    by_place = {}
+    for fold, period in product(
+        range(1 if own_folds is None else N_FOLDS), range(1 if own_periods is None else N_PERIODS)
+    ):
+        is_apart = own_folds is None or own_folds != fold
+        is_earlier = own_periods is None or own_periods < period
+        by_place[fold, period] = vectors(np.flatnonzero(is_apart & is_earlier))
+
+    def features(cells: np.ndarray, *places: np.ndarray | None) -> np.ndarray:
+        folds, periods = (0 if each is None else each for each in places)
+        result = np.empty((len(cells), by_place[0, 0].shape[1]))
+        for (fold, period), vectors in by_place.items():
             rows = np.flatnonzero((folds == fold) & (periods == period))
             for block in np.split(rows, range(BLOCK_ROWS, len(rows), BLOCK_ROWS)):
-                features[block] = normalised(token_matrix(cells[block], self.n_tokens) @ vectors)
-        return features
+                result[block] = _features(cells[block], vectors)
+        return result
+
+    def further(table: TypedTable, groups: Any, times: Any) -> np.ndarray:
+        return scaled(features(_cells(table, column), *folds.place(groups, times)), scaling)
+
+    own = features(cells, *folds.own)
+    scaling = scaling_of(own, 1e-6).astype(np.float32)
+    bag = Bag((column,), vectors(np.arange(len(sample))), scaling)
+    return Learnt(bag, scaled(own, scaling), further)
 
 
 def _tfidf(tokens: "csr_array") -> tuple["csr_array", np.ndarray]:

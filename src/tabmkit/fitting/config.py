@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from tabmkit.backends.settings import TrainingSettings
-from tabmkit.features.settings import EncoderSettings
+from tabmkit.features.feature import EncoderSettings
 from tabmkit.network.spec import NetworkSettings
 
 

@@ -1,23 +1,14 @@
 """A fold's rows as a network sees them: encoded inputs, a scaled target and relative weights."""
 
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import dataclass
 
 from tabmkit.backends.interface import EncodedRows
-from tabmkit.features.encoder import Encoder
-from tabmkit.features.fit import fit_encoder
-from tabmkit.features.monotone import fit_ramps
-from tabmkit.features.settings import EncoderSettings
-from tabmkit.features.statistics import Signal, Statistics
-from tabmkit.features.text import BagLearner
+from tabmkit.features.encoder import Encoder, Further, fit_encoder
+from tabmkit.features.feature import EncoderSettings, Training
+from tabmkit.features.ramps import Ramps
 from tabmkit.fitting.dataset import Dataset, Sample
 from tabmkit.fitting.labels import Labeller, without_offsets
 from tabmkit.objectives.objective import Objective, Scaling
-
-MAX_SIGNAL_COLUMNS = 4
-# What a text says about a class reaches the network through that class's column.
-MAX_TEXT_SIGNAL_COLUMNS = 32
 
 
 @dataclass(frozen=True)
@@ -26,8 +17,7 @@ class Preprocessing:
 
     encoder: Encoder
     labeller: Labeller
-    statistics: Statistics | None  # only when streaming by groups or times
-    bag_learners: list[BagLearner]  # likewise
+    further: Further
 
     @property
     def objective(self) -> Objective:
@@ -44,71 +34,37 @@ class Preprocessing:
 
     def transform(self, rows: Sample) -> EncodedRows:
         """For further training rows, which the encoder has never seen."""
-        target, weight = self.labeller.labels(rows)
-        inputs = self.encoder.transform(rows.table)
-        if self.statistics is not None and self.encoder.lookups:
-            further = self.statistics.of_further_rows(rows.table.codes, rows.groups, rows.times)
-            inputs.numeric[:, len(self.encoder.curves) :][:, : further.shape[1]] = further
-        if self.bag_learners:
-            further = np.hstack(
-                [
-                    each.of_further_rows(rows.table, rows.groups, rows.times)
-                    for each in self.bag_learners
-                ]
-            )
-            inputs.numeric[:, -further.shape[1] :] = further
-        return EncodedRows(*inputs, target, weight)
+        inputs = self.further(rows.table, rows.groups, rows.times)
+        return EncodedRows(*inputs, *self.labeller.labels(rows))
 
 
 def fit_preprocessing(
     dataset: Dataset, train: Sample, objective: Objective, settings: EncoderSettings, seed: int
 ) -> tuple[Preprocessing, EncodedRows]:
-    offsets, ramps = dataset.schema.offsets, fit_ramps(train.table, dataset.directions)
-    labeller = Labeller.fit(dataset, train, objective, ramps)
-    target, weights = labeller.labels(train)
-    signal = target_signal(train, labeller)
-    hidden = [*dataset.directions, *offsets.slots]
-    n_levels = dataset.schema.n_levels
-    is_split = train.groups is not None or train.times is not None
-    if dataset.is_streamed and is_split:
-        # The spikes would show the rows beyond the sample their own group, or later times.
-        settings = replace(settings, value_statistics=False)
-    encoder, inputs, statistics = fit_encoder(train.table, n_levels, signal, settings, seed, hidden)
-    learners = []
-    for column, n_tokens in enumerate(dataset.schema.n_tokens):
-        signal = target_signal(train, labeller, MAX_TEXT_SIGNAL_COLUMNS)
-        learners.append(learner := BagLearner(column, n_tokens, signal, seed))
-        numeric = np.hstack([inputs.numeric, learner.fit(train.table)], dtype=np.float32)
-        inputs = inputs._replace(numeric=numeric)
-        encoder = replace(encoder, bags=(*encoder.bags, learner.bag))
-    kept = statistics if dataset.is_streamed and is_split else None
-    preprocessing = Preprocessing(
-        replace(encoder, ramps=ramps), labeller, kept, learners if kept else []
-    )
-    return preprocessing, EncodedRows(*inputs, target, weights)
+    labeller = Labeller.fit(dataset, train, objective, Ramps())
+    fitted = fit_encoder(as_training(dataset, train, labeller, settings, seed))
+    if len(ramps := fitted.encoder.ramps):
+        labeller = Labeller.fit(dataset, train, objective, ramps)
+    preprocessing = Preprocessing(fitted.encoder, labeller, fitted.further)
+    return preprocessing, EncodedRows(*fitted.inputs, *labeller.labels(train))
 
 
-def target_signal(train: Sample, labeller: Labeller, most: int = MAX_SIGNAL_COLUMNS) -> Signal:
+def as_training(
+    dataset: Dataset, rows: Sample, labeller: Labeller, settings: EncoderSettings, seed: int
+) -> Training:
+    """The rows as an encoder learns from them. The labeller's ramps play no part."""
     objective = labeller.objective
-    plain = without_offsets(train, labeller.offsets, objective)
-    values = _signal(objective.scale_target(plain.y, *labeller.scaling), objective, most)
-    return Signal(values, _relative_weights(plain), train.groups, train.times)
-
-
-def _relative_weights(rows: Sample) -> np.ndarray | None:
-    return None if rows.weights is None else (rows.weights / rows.weights.mean()).astype(np.float32)
-
-
-def _signal(y: np.ndarray, objective: Objective, most: int) -> np.ndarray:
-    """What target statistics average: the first targets, or the most frequent classes."""
-    if objective.is_robust:
-        return np.column_stack([_midranks(each) for each in y.T[:most]])
-    if y.ndim == 2:
-        return y[:, :most].astype(np.float64)
-    by_frequency = np.argsort(-np.bincount(y, minlength=2), kind="stable")
-    return (y[:, None] == by_frequency[:-1][:most]).astype(np.float64)
-
-
-def _midranks(values: np.ndarray) -> np.ndarray:
-    _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (counts.cumsum() - counts / 2)[index] / len(values)
+    plain = without_offsets(rows, labeller.offsets, objective)
+    return Training(
+        table=rows.table,
+        y=objective.scale_target(plain.y, *labeller.scaling),
+        weights=plain.weights,
+        groups=rows.groups,
+        times=rows.times,
+        schema=dataset.schema,
+        settings=settings,
+        seed=seed,
+        is_robust=objective.is_robust,
+        is_sample=dataset.is_streamed,
+        directions=dataset.directions,
+    )

@@ -1,13 +1,9 @@
 """Checks that a loaded model's pieces fit together, so that none is broadcast or misread."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tabmkit.features.bags import Bag
-from tabmkit.features.encoder import ABSENT, Encoder
-from tabmkit.features.ramps import Ramps
 from tabmkit.objectives.head import Head
 from tabmkit.runtime.conformal import Calibration
 from tabmkit.runtime.decisions import checked_threshold
@@ -38,9 +34,8 @@ def check_model(model: Model) -> None:
     _check_offsets(model)
     n_numbers = schema.n_numbers
     for pipeline in model.parts:
-        _check_encoder(pipeline.encoder, n_numbers, schema.n_levels)
-        _check_bags(pipeline.encoder.bags, schema.n_tokens)
-        _check_ramps(ramps := pipeline.encoder.ramps, n_numbers)
+        pipeline.encoder.check(schema)
+        ramps = pipeline.encoder.ramps
         _need(not len(ramps) or target.classes is None or n_outputs == 2, "a ramp")
         _check_network(pipeline, Head.of(target.task, n_outputs, len(ramps)))
     total_weight = sum(pipeline.member_weights.sum() for pipeline in model.parts)
@@ -89,40 +84,6 @@ def _check_offsets(model: Model) -> None:
     _need(not offsets.exposure or model.link == "log", "the exposure")
     _need(not offsets or target.classes is None or len(target.classes) == 2, "the offset")
     _need(target.domain in ("real", "non-negative", "positive"), "the target's domain")
-
-
-def _check_ramps(ramps: Ramps, n_numbers: int) -> None:
-    _need(len(ramps.left) == len(ramps.right), "a product of ramps")
-    for lines in vars(ramps).values():
-        _need(lines.columns.dtype == np.int64 and lines.columns.ndim == 1, "a ramp")
-        _check_array(lines.points, "a ramp", (4, len(lines)))
-        low, high = lines.points[:2]
-        _need(_within(lines.columns, 0, n_numbers) and (low < high).all(), "a ramp")
-
-
-def _check_encoder(encoder: Encoder, n_numbers: int, n_levels: Sequence[int]) -> None:
-    for curve in encoder.curves:
-        _need(0 <= curve.column < n_numbers and (np.diff(curve.knots) > 0).all(), "a curve")
-        _need(np.isfinite([*curve.knots[[0, -1]], curve.if_missing]).all(), "a curve")
-        _check_array(curve.values, "a curve", curve.knots.shape)
-    for lookup in encoder.lookups:
-        _need(len(lookup.columns) <= 2 and _within(lookup.columns, 0, len(n_levels)), "a lookup")
-        _need((np.diff(lookup.keys) > 0).all() and np.isfinite(lookup.values).all(), "a lookup")
-    for flag in encoder.flags:
-        _need(0 <= flag.column < n_numbers, "a flag's column")
-        _need(_within(flag.codes, ABSENT, flag.cardinality), "a flag's code")
-    for levels in encoder.levels:
-        _need(0 <= levels.column < len(n_levels), "a category's column")
-        _need(len(levels.codes) == n_levels[levels.column] + 1, "a category's number of levels")
-        _need(_within(levels.codes, ABSENT, levels.cardinality), "a category's code")
-
-
-def _check_bags(bags: Sequence[Bag], n_tokens: Sequence[int]) -> None:
-    _need(len(bags) == len(n_tokens), "the number of bags")
-    for bag, n in zip(bags, n_tokens, strict=True):
-        _check_array(bag.vectors, "a bag", (n, bag.vectors.shape[-1]))
-        _check_array(bag.scaling, "a bag's scaling", (4, bag.vectors.shape[-1]))
-        _need((bag.scaling[3] > 0).all(), "a bag's scale")
 
 
 def _check_network(pipeline: Pipeline, head: Head) -> None:

@@ -1,15 +1,11 @@
 """Which tensor and which JSON key holds what."""
 
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
-from tabmkit.features.bags import Bag
-from tabmkit.features.encoder import Curve, Encoder, Flag, Levels, Lookup
-from tabmkit.features.ramps import Lines, Ramps
+from tabmkit.features.encoder import Encoder
 from tabmkit.network.spec import Network
 from tabmkit.objectives.objective import default_objective
 from tabmkit.runtime.conformal import Calibration
@@ -75,76 +71,13 @@ def _pack_pipeline(pipeline: Pipeline) -> Stored:
     network, weights = pipeline.network.to_stored()
     tensors = _prefixed("network", weights)
     tensors |= {name: np.asarray(getattr(pipeline, name), np.float64) for name in PIPELINE_TENSORS}
-    tensors |= _pack_encoder(pipeline.encoder)
-    for name, lines in vars(pipeline.encoder.ramps).items():
-        tensors |= _prefixed(f"ramps.{name}", vars(lines)) if len(lines) else {}
-    for bag in pipeline.encoder.bags:
-        tensors |= _prefixed(f"bags.{bag.column}", {"vectors": bag.vectors, "scaling": bag.scaling})
-    return {"network": network}, tensors
+    return {"network": network}, tensors | pipeline.encoder.to_stored()
 
 
 def _unpack_pipeline(description: dict[str, Any], tensors: Tensors) -> Pipeline:
-    encoder, weights = _unpack_encoder(tensors), _under("network", tensors)
+    encoder, weights = Encoder.from_stored(tensors), _under("network", tensors)
     network = Network.from_stored(description["network"], weights, encoder.cardinalities)
     return Pipeline(encoder, network, *(tensors[key] for key in PIPELINE_TENSORS))
-
-
-def _pack_encoder(encoder: Encoder) -> Tensors:
-    """A fixed set of tensors, so that the header does not grow with the number of columns."""
-    curves, lookups, flags, levels = encoder.curves, encoder.lookups, encoder.flags, encoder.levels
-    return {
-        "curves.index": _index([(c.column, len(c.knots)) for c in curves], 2),
-        "curves.knots": _joined((c.knots for c in curves), np.float64),
-        "curves.values": _joined((c.values for c in curves), np.float64),
-        "curves.if_missing": np.array([c.if_missing for c in curves], np.float64),
-        "lookups.index": _index(
-            [(len(f.columns), len(f.keys), f.values.shape[1]) for f in lookups], 3
-        ),
-        "lookups.columns": _joined((f.columns for f in lookups), np.int64),
-        "lookups.keys": _joined((f.keys for f in lookups), np.int64),
-        "lookups.values": _joined((f.values for f in lookups), np.float32),
-        "flags.index": _index([(f.column, *f.codes, f.cardinality) for f in flags], 5),
-        "flags.threshold": np.array([f.threshold for f in flags], np.float64),
-        "levels.index": _index([(f.column, len(f.codes), f.cardinality) for f in levels], 3),
-        "levels.codes": _joined((f.codes for f in levels), np.int32),
-    }
-
-
-def _unpack_encoder(tensors: Tensors) -> Encoder:
-    columns, n_knots = tensors["curves.index"].T
-    curves = zip(
-        columns.tolist(),
-        _pieces(tensors["curves.knots"], n_knots),
-        _pieces(tensors["curves.values"], n_knots),
-        tensors["curves.if_missing"].tolist(),
-        strict=True,
-    )
-    n_columns, n_keys, n_inputs = tensors["lookups.index"].T
-    lookups = zip(
-        _pieces(tensors["lookups.columns"], n_columns),
-        _pieces(tensors["lookups.keys"], n_keys),
-        _pieces(tensors["lookups.values"], (n_keys + 1) * n_inputs),
-        strict=True,
-    )
-    flags = zip(tensors["flags.index"].tolist(), tensors["flags.threshold"].tolist(), strict=True)
-    columns, n_codes, cardinalities = tensors["levels.index"].T
-    codes = _pieces(tensors["levels.codes"], n_codes)
-    return Encoder(
-        tuple(Curve(*curve) for curve in curves),
-        tuple(
-            Lookup(tuple(read.tolist()), keys, values.reshape(len(keys) + 1, -1))
-            for read, keys, values in lookups
-        ),
-        tuple(
-            Flag(column, threshold, (below, above, missing), cardinality)
-            for (column, below, above, missing, cardinality), threshold in flags
-        ),
-        tuple(map(Levels, columns.tolist(), codes, cardinalities.tolist())),
-        ramps=Ramps(*(Lines(**_under(f"ramps.{f.name}", tensors)) for f in fields(Ramps))),
-        bags=tuple(
-            Bag(i, **_under(f"bags.{i}", tensors)) for i in range(len(_under("bags", tensors)) // 2)
-        ),
-    )
 
 
 def _pack_calibration(calibration: Calibration) -> Stored:
@@ -181,20 +114,6 @@ def _unpack_rows(tensors: Tensors) -> TypedTable:
         cells = np.split(tensors["tokens"].astype(TOKEN_TYPE), sizes.cumsum()[:-1])
         texts = np.array([cell.tobytes() for cell in cells], object).reshape(sizes.shape)
     return TypedTable(tensors["numbers"], tensors["codes"], texts)
-
-
-def _index(rows: Sequence[tuple[int, ...]], width: int) -> np.ndarray:
-    return np.array(rows, np.int64).reshape(len(rows), width)
-
-
-def _joined(arrays: Iterable[Any], dtype: type) -> np.ndarray:
-    return np.concatenate([np.empty(0, dtype), *map(np.ravel, arrays)]).astype(dtype)
-
-
-def _pieces(joined: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
-    if joined.shape != (sizes.sum(),) or (sizes < 1).any():
-        raise ValueError("an encoder's index does not match its tensors")
-    return np.split(joined, np.cumsum(sizes))[:-1]
 
 
 def _prefixed(prefix: str, tensors: Tensors) -> Tensors:

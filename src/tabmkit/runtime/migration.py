@@ -1,8 +1,15 @@
 """Converts a model file of format 1 or 2, once, as it loads."""
 
+from itertools import count, groupby, takewhile
 from typing import Any
 
 import numpy as np
+
+from tabmkit.features.encoder import Encoder
+from tabmkit.features.feature import Feature
+from tabmkit.features.ramps import Lines
+from tabmkit.features.spikes import Spikes
+from tabmkit.features.text import Bag
 
 Tensors = dict[str, np.ndarray]
 
@@ -17,6 +24,7 @@ def migrate(description: dict[str, Any], tensors: Tensors) -> None:
         names = [name for name in tensors if name.startswith(prefix)]
         own = {name.removeprefix(prefix): tensors.pop(name) for name in names}
         _describe_network(part, own)
+        _split_blocks(own)
         tensors |= {prefix + name: tensor for name, tensor in own.items()}
 
 
@@ -64,3 +72,38 @@ def _steps_of_lines(inner: np.ndarray, slope: np.ndarray, intercept: np.ndarray)
     arrays = {"weight": weight, "bias": bias, "steps": steps[:, : sizes.max() - 1]}
     weights = {f"embedding.{name}": array.astype(np.float32) for name, array in arrays.items()}
     return weights | {"edges": np.concatenate(all_edges), "n_edges": sizes}
+
+
+def _split_blocks(tensors: Tensors) -> None:
+    names = [name for name in tensors if name.startswith(("curves.", "bags.", "ramps."))]
+    old = {name: tensors.pop(name) for name in names}
+    tensors |= Encoder((*_curves_and_spikes(old), *_bags(old), *_ramps(old))).to_stored()
+
+
+def _curves_and_spikes(old: Tensors) -> list[Feature]:
+    """Any further curves of a number came after all first ones, and held its spikes."""
+    stored = {name: tensor for name, tensor in old.items() if name.startswith("curves.")}
+    curves = Encoder.from_stored(stored).blocks["curves"]
+    features = curves[: len({curve.columns for curve in curves})]
+    for columns, group in groupby(curves[len(features) :], lambda curve: curve.columns):
+        own = list(group)
+        values = np.array([[c.if_missing, *c.values[1::4], c.values[0]] for c in own], np.float32)
+        features.append(Spikes(columns, own[0].knots.reshape(-1, 4), values.T))
+    return features
+
+
+def _bags(old: Tensors) -> list[Feature]:
+    texts = takewhile(lambda at: f"bags.{at}.vectors" in old, count())
+    return [Bag((at,), old[f"bags.{at}.vectors"], old[f"bags.{at}.scaling"]) for at in texts]
+
+
+def _ramps(old: Tensors) -> list[Feature]:
+    """All single lines were one list, and the products' lines two more."""
+    features: list[Feature] = []
+    for names in ["single"], ["left", "right"]:
+        if f"ramps.{names[0]}.columns" in old:
+            columns = np.column_stack([old[f"ramps.{name}.columns"] for name in names]).tolist()
+            points = np.stack([old[f"ramps.{name}.points"] for name in names])
+            for read, ramps in groupby(range(len(columns)), columns.__getitem__):
+                features.append(Lines(tuple(read), points[..., list(ramps)]))
+    return features

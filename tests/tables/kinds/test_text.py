@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from tabmkit.features.bags import token_matrix
+from tabmkit.features.text import token_matrix
 from tabmkit.runtime.onnx_export.graph import Graph
 from tabmkit.tables import infer_schema, tokens
 

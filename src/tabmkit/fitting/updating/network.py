@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from tabmkit.backends.interface import EncodedRows
+from tabmkit.features.encoder import widen_encoder
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.cross_validation import CrossValidation
-from tabmkit.fitting.encoding import MAX_TEXT_SIGNAL_COLUMNS, Preprocessing, target_signal
+from tabmkit.fitting.encoding import Preprocessing, as_training
 from tabmkit.fitting.labels import Labeller
 from tabmkit.fitting.network import Encoded, as_pipeline, open_training
 from tabmkit.fitting.refit import EVERY_ROW
 from tabmkit.fitting.resources import Resources
-from tabmkit.fitting.updating.encoder import share_with_new_levels, widened, with_new_statistics
-from tabmkit.fitting.updating.text import renewed_bag
 from tabmkit.fitting.updating.weights import config_of, trainable
 from tabmkit.network.parameters import Weights
 from tabmkit.runtime import Predictor
@@ -30,12 +29,9 @@ FIRST_LENGTH, LEAST_STEPS, MOST_ROUNDS = 0.12, 16, 4
 FIRST_RATE, LATER_RATE = 0.1, 1.0
 LAST_RATES = (0.05, 0.2)  # after one round, and after more
 LEAST_GAIN = 0.03  # of the held-out error, for another round
-# A first round is too gentle to show what new levels are worth, if this share of rows has them.
-LEAST_SHARE_OF_NEW_LEVELS = 0.005
 # The held-out rows are learnt last, each with this many others, lest the network forget those.
 OTHERS_PER_HELD_OUT_ROW = 4
 LAST_SHARE_OF_TIME = 0.15
-MOST_SIGNAL_COLUMNS = 16
 
 
 @dataclass(frozen=True)
@@ -72,7 +68,7 @@ def update_network(
     """`cv` has one fold, and a metric that is positive and lower if better."""
     dataset, config = cv.dataset, config_of(old.network, start.config)
     held_out = dataset.validation_rows(cv.folds[0])
-    encoded, weights = _encode(cv, start, old, config, seed)
+    encoded, weights, has_changed = _encode(cv, start, old, config, seed)
 
     def pipeline_of(weights: Weights) -> Pipeline:
         trained = as_pipeline(encoded, weights, config)
@@ -113,8 +109,6 @@ def update_network(
     _, error = judge(updated.pipeline)
     steps_per_epoch = math.ceil(len(encoded.rows.target) / config.batch_size)
     n_epochs = max(round(FIRST_LENGTH * start.n_fit_epochs), -(-LEAST_STEPS // steps_per_epoch))
-    share = share_with_new_levels(old.encoder, encoded.preprocessing.encoder, dataset.sample.table)
-    has_new_levels = share >= LEAST_SHARE_OF_NEW_LEVELS
     for_rounds = budget.reserve_fraction(LAST_SHARE_OF_TIME)
     for number in range(MOST_ROUNDS):
         rate = LATER_RATE if number else FIRST_RATE
@@ -126,7 +120,7 @@ def update_network(
         weights, updated.pipeline = trained, pipeline
         updated.rounds.append((n_epochs * (2 ** (number + 1) - 1), loss, y_pred, budget.elapsed))
         has_gained = new_error < (1 - LEAST_GAIN) * error
-        if updated.is_cut_short or not (has_gained or (has_new_levels and not number)):
+        if updated.is_cut_short or not (has_gained or (has_changed and not number)):
             break
         error = new_error
     if cv.folds[0].train is not None:
@@ -137,7 +131,7 @@ def update_network(
 
 def _encode(
     cv: CrossValidation, start: Start, old: Pipeline, config: Config, seed: int
-) -> tuple[Encoded, Weights]:
+) -> tuple[Encoded, Weights, bool]:
     dataset, train = cv.dataset, cv.dataset.training_rows(cv.folds[0])
     labeller = Labeller.fit(dataset, train, cv.objective, old.encoder.ramps)
     offset, scale = old.target_offset, old.target_scale
@@ -145,20 +139,12 @@ def _encode(
         # Each quantile's scaling holds a correction, which the loss must not see.
         offset, scale = offset[[n // 2] * n], scale[[n // 2] * n]
     labeller = replace(labeller, scaling=(offset, scale))
-    encoder, own = widened(old.encoder, dataset.sample.table, dataset.schema.n_levels, config), None
-    if encoder.knows_targets and start.renews_statistics:
-        signal = target_signal(train, labeller, MOST_SIGNAL_COLUMNS)
-        encoder, own = with_new_statistics(encoder, train.table, signal, seed)
-        signal = target_signal(train, labeller, MAX_TEXT_SIGNAL_COLUMNS)
-        renewed = [renewed_bag(bag, train.table, signal, seed) for bag in encoder.bags]
-        encoder = replace(encoder, bags=tuple(bag for bag, _ in renewed))
-        own = np.hstack([own, *(inputs for _, inputs in renewed)])
-    preprocessing = Preprocessing(encoder, labeller, None, [])
-    rows = preprocessing.transform(train)
-    if own is not None:
-        rows.numeric[:, encoder.n_plain_curves :] = own
-    network = trainable(old, encoder)
-    return Encoded(preprocessing, rows, network.spec), network.weights
+    both = (as_training(dataset, rows, labeller, config, seed) for rows in (train, dataset.sample))
+    wide = widen_encoder(old.encoder, *both, left_out=0 if start.renews_statistics else 1)
+    preprocessing = Preprocessing(wide.encoder, labeller, wide.further)
+    rows = EncodedRows(*wide.inputs, *labeller.labels(train))
+    network = trainable(old, wide.encoder)
+    return Encoded(preprocessing, rows, network.spec), network.weights, wide.has_changed
 
 
 def _last_rows(cv: CrossValidation, encoded: Encoded, seed: int) -> EncodedRows:

@@ -33,7 +33,7 @@ def trainable(pipeline: Pipeline, encoder: Encoder) -> Network:
     embedding = spec.embedding
     if embedding.edges:
         edges = tuple(
-            _reaching(e, *r) for e, r in zip(embedding.edges, _ranges(encoder), strict=True)
+            _reaching(e, *r) for e, r in zip(embedding.edges, encoder.ranges, strict=True)
         )
         old, weight = weights["embedding.steps"], weights["embedding.weight"]
         steps = np.zeros((len(old), max(map(len, edges)) - 1, embedding.width), np.float32)
@@ -49,14 +49,6 @@ def trainable(pipeline: Pipeline, encoder: Encoder) -> Network:
     return Network(
         replace(spec, embedding=embedding, cardinalities=tuple(encoder.cardinalities)), weights
     )
-
-
-def _ranges(encoder: Encoder) -> list[tuple[float, float]]:
-    """Each numeric input's lowest and highest value."""
-    values = [np.append(curve.values, curve.if_missing) for curve in encoder.curves]
-    values += [column for lookup in encoder.lookups for column in lookup.values.T]
-    values += [column for bag in encoder.bags for column in bag.scaled(bag.scaling[:2]).T]
-    return [(each.min(), each.max()) for each in values]
 
 
 def _reaching(edges: np.ndarray, low: float, high: float) -> np.ndarray:

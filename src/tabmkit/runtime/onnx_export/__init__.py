@@ -15,10 +15,10 @@ except ModuleNotFoundError as error:
 from tabmkit.atomic import atomic_path
 from tabmkit.objectives.objective import LARGEST_LOG, LOG
 from tabmkit.runtime.model import Model
-from tabmkit.runtime.onnx_export.encoder import add_inputs
-from tabmkit.runtime.onnx_export.graph import Graph, Value
+from tabmkit.runtime.onnx_export.graph import Graph, Typed, Value
 from tabmkit.runtime.onnx_export.network import member_outputs
 from tabmkit.runtime.onnx_export.terms import apply_offsets, combine
+from tabmkit.tables import Schema
 from tabmkit.tables.labels import plain_labels
 
 MAX_BYTES = 2**31 - 1  # of one protocol buffer
@@ -43,6 +43,16 @@ def write_onnx(model: Model, path: str | PathLike[str]) -> None:
         raise ValueError("The model exceeds the 2 GB that an ONNX file holds. Prune it first.")
     with atomic_path(path) as temporary:
         temporary.write_bytes(g.model.SerializeToString())
+
+
+def add_inputs(g: Graph, schema: Schema) -> Typed:
+    """Raw columns, as `Schema.read` reads them."""
+    typed: Typed = {"numbers": [], "codes": [], "texts": []}
+    for column in schema.used:
+        values = iter(column.to_onnx(g))
+        for part, found in typed.items():
+            found.extend(next(values) for _ in getattr(column, part))
+    return typed
 
 
 def _average(g: Graph, model: Model) -> Value:

@@ -16,6 +16,9 @@ IR_VERSION = 9
 BATCH = "rows"
 
 Value = str
+# By the parts of a `TypedTable`, a value for each of their columns: "numbers" as double (rows),
+# "codes" as int64 (rows) and "texts" as float (rows, tokens).
+Typed = dict[str, list[Value]]
 
 
 class Graph:

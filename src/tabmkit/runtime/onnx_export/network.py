@@ -3,8 +3,7 @@
 import numpy as np
 
 from tabmkit.network.spec import Layer
-from tabmkit.runtime.onnx_export.encoder import Typed, categorical_inputs, numeric_inputs
-from tabmkit.runtime.onnx_export.graph import Graph, Value
+from tabmkit.runtime.onnx_export.graph import Graph, Typed, Value
 from tabmkit.runtime.pipeline import Pipeline
 
 
@@ -24,11 +23,11 @@ def _first_product(g: Graph, pipeline: Pipeline, typed: Typed, n_rows: Value) ->
     r = np.ones((network.k, d_in), np.float32) if first.r is None else first.r
     terms = []
     if d > 0:
-        numeric = numeric_inputs(g, encoder, typed)
+        numeric = encoder.to_onnx(g, typed, "numeric")
         embedded = spec.embedding.to_onnx(g, numeric, network.under("embedding"))
         terms.append(_product(g, g("Flatten", embedded), r[:, :d], first.weight[..., :d, :]))
     if d < d_in:
-        codes = categorical_inputs(g, encoder, typed)
+        codes = encoder.to_onnx(g, typed, "one_hot")
         weight = first.weight[..., d:, :]
         terms.append(_one_hot_product(g, codes, encoder.cardinalities, r[:, d:], weight))
     if not terms:

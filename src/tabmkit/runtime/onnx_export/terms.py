@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from tabmkit.features.ramps import Lines, Ramps
 from tabmkit.objectives.objective import LOG
 from tabmkit.runtime.model import Model
-from tabmkit.runtime.onnx_export.encoder import Typed
-from tabmkit.runtime.onnx_export.graph import Graph, Value
+from tabmkit.runtime.onnx_export.graph import Graph, Typed, Value
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.runtime.terms import head_of
 
@@ -21,14 +19,14 @@ def combine(g: Graph, outputs: Value, pipeline: Pipeline, model: Model, typed: T
             "Split", 2, outputs, [head.n_outputs, head.width - head.n_outputs], axis=2
         )
         slopes = g("Reshape", g("Softplus", slopes), [0, 0, head.n_moved, head.n_ramps])
-        ramps = g("Unsqueeze", _ramps(g, pipeline.encoder.ramps, typed), [1])
+        ramps = g("Unsqueeze", pipeline.encoder.to_onnx(g, typed, "ramps"), [1])
         rises = g("ReduceSum", g("Mul", g.cast(slopes, np.float64), ramps), [3], keepdims=0)
         if head.n_moved < head.n_outputs:
             rises = g("Mul", rises, [0.0, 1.0])
         combined = g("Add", g.cast(base, np.float64), rises)
     if offset is None or model.target.task != "classification":
         return combined
-    return g("Add", combined, g("Mul", g.stack([typed.numbers[offset.numbers[0]]]), [0.0, 1.0]))
+    return g("Add", combined, g("Mul", g.stack([typed["numbers"][offset.numbers[0]]]), [0.0, 1.0]))
 
 
 def apply_offsets(g: Graph, average: Value, model: Model, typed: Typed) -> Value:
@@ -37,26 +35,9 @@ def apply_offsets(g: Graph, average: Value, model: Model, typed: Typed) -> Value
     if model.target.task == "classification":
         return average
     if offsets.offset is not None:
-        shift = g.stack([typed.numbers[offsets.offset.numbers[0]]])
+        shift = g.stack([typed["numbers"][offsets.offset.numbers[0]]])
         is_log = model.objective.link == LOG
         average = g("Mul", average, g("Exp", shift)) if is_log else g("Add", average, shift)
     if offsets.exposure is not None:
-        average = g("Mul", average, g.stack([typed.numbers[offsets.exposure.numbers[0]]]))
+        average = g("Mul", average, g.stack([typed["numbers"][offsets.exposure.numbers[0]]]))
     return average
-
-
-def _ramps(g: Graph, ramps: Ramps, typed: Typed) -> Value:
-    """double (rows, ramps)"""
-    single = _lines(g, ramps.single, typed)
-    if not len(ramps.left):
-        return single
-    products = g("Mul", _lines(g, ramps.left, typed), _lines(g, ramps.right, typed))
-    return g("Concat", single, products, axis=1)
-
-
-def _lines(g: Graph, lines: Lines, typed: Typed) -> Value:
-    slots, owners = np.unique(lines.columns, return_inverse=True)
-    x = g("Gather", g.stack([typed.numbers[slot] for slot in slots]), owners, axis=1)
-    low, high, start, end = lines.points
-    share = g("Div", g("Sub", g("Min", g("Max", x, low), high), low), high - low)
-    return g("Where", g("IsNaN", x), 0.0, g("Add", g("Mul", share, end - start), start))

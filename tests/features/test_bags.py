@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 from sklearn.linear_model import Ridge
 
 from tabmkit.features import text
-from tabmkit.features.statistics import Signal
+from tabmkit.features.feature import EncoderSettings, Training
 from tabmkit.tables import infer_schema
 
 N = 200
@@ -17,10 +17,11 @@ def learn(y, **split):
     rng = np.random.default_rng(1)
     cells = [" ".join(f"w{word}" for word in rng.integers(60, size=8)) for _ in range(N)]
     schema, table = infer_schema({"c": cells}, text_features=["c"])
-    learner = text.BagLearner(0, schema.n_tokens[0], Signal(y, **split), seed=0)
-    inputs = learner.fit(table)
-    _, _, centre, scale = learner.bag.scaling
-    return learner, table, inputs, (inputs * scale + centre)[:, 1]
+    given = {"schema": schema, "settings": EncoderSettings(), "seed": 0}
+    (learnt,) = text.Bag.fit(Training(table=table, y=y, **split, **given))
+    inputs = learnt.own
+    _, _, centre, scale = learnt.feature.scaling
+    return learnt, table, inputs, (inputs * scale + centre)[:, 1]
 
 
 @pytest.mark.parametrize(
@@ -33,20 +34,20 @@ def learn(y, **split):
     ],
 )
 def test_a_row_sees_no_target_of_its_own_group_or_of_later_times(split, changed, blind):
-    learner, table, inputs, before = learn(Y, **split)
+    learnt, table, inputs, before = learn(Y, **split)
     after = learn(Y + 20 * changed[:, None], **split)[-1]
     assert_allclose(after[blind], before[blind], atol=1e-5)
     assert np.abs(after - before).max() > 0.1
     if split:
-        further = learner.of_further_rows(table, split.get("groups"), split.get("times"))
+        further = learnt.further(table, split.get("groups"), split.get("times"))
         assert_array_equal(further, inputs)
 
 
 def test_a_large_column_is_learnt_from_a_sample(monkeypatch):
     monkeypatch.setattr(text, "MOST_TOKENS", 500)
-    learner, _, inputs, _ = learn(Y)
+    learnt, _, inputs, _ = learn(Y)
     assert np.isfinite(inputs).all()
-    assert 0.3 < np.mean(learner.bag.vectors[:, 0] == 0) < 1
+    assert 0.3 < np.mean(learnt.feature.vectors[:, 0] == 0) < 1
 
 
 def test_ridge_agrees_with_scikit_learn():

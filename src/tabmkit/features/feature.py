@@ -1,0 +1,211 @@
+"""What every kind of feature offers, and what it learns from."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from tabmkit.tables.kinds.base import Graph
+from tabmkit.tables.schema import Schema
+from tabmkit.tables.typed import TypedTable
+
+# The network's code for "none of this feature's one-hot columns is set".
+ABSENT = -1
+# Inputs are written a feature at a time, which is fast only while their rows stay in cache.
+BLOCK_ROWS = 4096
+
+# A feature's row of its block's index, and its piece of each of the block's flat tensors.
+Stored = tuple[tuple[int, ...], dict[str, np.ndarray]]
+# (a tensor's name, *shape) -> its next piece
+Take = Callable[..., np.ndarray]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderSettings:
+    """The defaults are the paper's."""
+
+    numerical_transform: str = "quantile"
+    missing_flags: bool = False
+    binary_columns: int = 2  # one-hot columns for a feature with two values
+    min_level_count: int = 1  # rarer levels get no one-hot column
+    max_levels: int = 20_000  # the most frequent ones, per feature
+    category_statistics: bool = False  # counts and target means
+    statistics_from: int = 0  # features with this many levels get them; 0: none does
+    max_pairs: int = 0  # pairs of features that get them too
+    value_statistics: bool = False  # numbers get them too, if their exact values matter
+
+
+class Signal(NamedTuple):
+    """The training rows' target as numbers to average, such as class indicators."""
+
+    values: np.ndarray  # float64 (rows, columns)
+    weights: np.ndarray | None = None  # with a mean of 1
+    groups: np.ndarray | None = None  # each row's group, as an index
+    times: np.ndarray | None = None  # each row's time, as a rank
+
+    def take(self, rows: np.ndarray) -> "Signal":
+        return Signal(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """The rows that an encoder learns from, and how."""
+
+    table: TypedTable
+    y: np.ndarray  # class indices (rows), or scaled targets without offsets (rows, targets)
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None  # indices
+    times: np.ndarray | None = None  # ranks
+    schema: Schema
+    settings: EncoderSettings
+    seed: int
+    is_robust: bool = False  # whether the loss heeds the targets' ranks more than their sizes
+    is_sample: bool = False  # of more rows to train on, which share its groups and times
+    directions: Mapping[int, int] = field(default_factory=dict)  # 1 or -1, by constrained number
+
+    def signal(self, most: int) -> Signal:
+        """What target statistics average: the first targets, or the most frequent classes."""
+        y, weights = self.y, self.weights
+        if self.is_robust:
+            values = np.column_stack([_midranks(each) for each in y.T[:most]])
+        elif y.ndim == 2:
+            values = y[:, :most]
+        else:
+            values = y[:, None] == np.argsort(-np.bincount(y, minlength=2), stable=True)[:-1][:most]
+        weights = None if weights is None else (weights / weights.mean()).astype(np.float32)
+        return Signal(values.astype(np.float64), weights, self.groups, self.times)
+
+    @cached_property
+    def spans(self) -> list["Span"]:
+        """For each number. Of a constraint or an offset, the network may see only the gaps."""
+        x, hidden = self.table.numbers, [*self.directions, *self.schema.offsets.slots]
+        low, high = np.fmin.reduce(x), np.fmax.reduce(x)
+        n_low, n_high, n_gaps = (each.sum(0) for each in (x == low, x == high, np.isnan(x)))
+        n_values = np.where(low < high, 2 + (n_low + n_high + n_gaps < len(x)), n_low > 0)
+        n_values[hidden] = n_values[hidden].clip(max=1)
+        return list(map(Span, low, high, n_values, n_low >= n_high, n_gaps > 0))
+
+
+class Span(NamedTuple):
+    low: float
+    high: float
+    n_values: int  # different ones, counted up to 3
+    is_mostly_low: bool
+    has_gaps: bool
+
+
+def _midranks(values: np.ndarray) -> np.ndarray:
+    _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - counts / 2)[index] / len(values)
+
+
+class Folds:
+    """A training row must meet a statistic of the target as a new row will. So its own comes from
+    outside its fold, which holds its whole group, and from earlier periods if there are times."""
+
+    def __init__(self, signal: Signal, n_folds: int, n_periods: int, rng: np.random.Generator):
+        values, _, groups, times = signal
+        if groups is None and times is None:
+            groups = np.arange(len(values))
+        if groups is not None:
+            present = np.flatnonzero(np.bincount(groups))
+            self._fold_of_group = np.zeros(present[-1] + 1, np.intp)
+            self._fold_of_group[present] = rng.permutation(len(present)) % n_folds
+        if times is not None:
+            self._period_starts = np.sort(times)[np.arange(1, n_periods) * len(times) // n_periods]
+        self.own = self.place(groups, times)
+
+    def place(self, groups: Any, times: Any) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """Each row's fold, and its period."""
+        return (
+            None if groups is None else self._fold_of_group.take(groups, mode="clip"),
+            None if times is None else self._period_starts.searchsorted(times, "right"),
+        )
+
+
+class Learnt(NamedTuple):
+    """A feature, and if it knows targets, its inputs for rows to train on, without their own."""
+
+    feature: "Feature"
+    own: np.ndarray | None = None  # for the rows that it learnt from
+    # (table, groups, times) -> those of further rows, whose groups or times it has seen
+    further: Callable[[TypedTable, Any, Any], np.ndarray] | None = None
+
+
+@dataclass(frozen=True)
+class Feature:
+    """Turns one or two of a table's columns into inputs. A subclass is a kind of feature, and an
+    encoder's features of one kind are a *block*."""
+
+    name: ClassVar[str]  # the block's, in the model file too
+    reads: ClassVar[str] = "numbers"  # the part of a `TypedTable` that `columns` index
+    gives: ClassVar[str] = "numeric"  # or "one_hot", or "ramps", which bypass the network
+    knows_targets: ClassVar[bool] = False
+
+    columns: tuple[int, ...]
+
+    @classmethod
+    def fit(cls, training: Training) -> Iterable[Learnt]:
+        """The block's features."""
+        raise NotImplementedError
+
+    @property
+    def width(self) -> int:
+        """The number of numeric inputs, one-hot columns or ramps."""
+        raise NotImplementedError
+
+    @property
+    def ranges(self) -> np.ndarray:
+        """Each numeric input's lowest and highest value (width, 2)."""
+        raise NotImplementedError
+
+    def transform(self, table: TypedTable) -> np.ndarray:
+        """(rows, width), or for one-hot columns the one that is set (rows, 1)."""
+        raise NotImplementedError
+
+    def widened(self, training: Training) -> Learnt:
+        """For further rows. Old inputs keep their meaning, and any new ones follow them."""
+        return Learnt(self)
+
+    def to_stored(self) -> Stored:
+        raise NotImplementedError
+
+    @classmethod
+    def from_stored(cls, take: Take, index: list[int]) -> Self:
+        raise NotImplementedError
+
+    def is_sound(self, schema: Schema) -> bool:
+        """Whether a stored feature, whose columns exist and whose values are finite, can run."""
+        return True
+
+    def add_to_core(self, core: Any) -> bool:
+        """False if the core's encoder lacks this kind, which NumPy then computes."""
+        return False
+
+    def to_onnx(self, g: Graph, values: list[str]) -> str:
+        """`transform`, given the graph's value for each of the columns that `reads` names."""
+        raise NotImplementedError
+
+    @classmethod
+    def block_to_onnx(cls, g: Graph, block: Sequence[Self], values: list[str]) -> str:
+        """A kind with many features overrides this instead, for a smaller graph."""
+        return g("Concat", *(feature.to_onnx(g, values) for feature in block), axis=1)
+
+
+def are_within(values: Any, low: int, end: int) -> bool:
+    values = np.asarray(values)
+    return bool(((low <= values) & (values < end)).all())
+
+
+def scaling_of(own: np.ndarray, least_scale: float) -> np.ndarray:
+    """Low, high, centre and scale (4, inputs), for `scaled`."""
+    scale = np.where(own.std(0) > least_scale, own.std(0), 1)
+    return np.array([own.min(0), own.max(0), own.mean(0), scale])
+
+
+def scaled(values: np.ndarray, scaling: np.ndarray) -> np.ndarray:
+    """To mean 0 and variance 1 on the training rows, and no further out than they go."""
+    low, high, centre, scale = scaling
+    return ((values.clip(low, high) - centre) / scale).astype(np.float32)
