@@ -88,7 +88,7 @@ def test_encoders_with_only_some_inputs(
     predictor = draw_predictor("regression")
     part = predictor.parts[0]
     encoder = Encoder(tuple(each for each in part.encoder.features if each.name in kept))
-    sizes = encoder.n_numeric, sum(encoder.cardinalities), 1
+    sizes = encoder.n_numeric, encoder.cardinalities, 1
     network = draw_network(np.random.default_rng(0), *sizes, variant)
     predictor = replace(predictor, parts=[replace(part, encoder=encoder, network=network)])
     outputs = run(export(predictor), awkward)
