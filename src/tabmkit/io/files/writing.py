@@ -114,12 +114,17 @@ def _python_values(column: Any) -> list[Any]:
     return np.where(np.isnan(floats), None, floats).tolist()  # type: ignore[call-overload]
 
 
+def without_formula(cell: Any) -> Any:
+    """A cell of CSV, with an apostrophe wherever a spreadsheet would find a formula."""
+    return _FORMULA.sub("'", cell) if isinstance(cell, str) else cell
+
+
 def _write_text(batches: Iterable[Batch], file: IO[str], kind: str, escape_formulas: bool) -> None:
     has_warned = False
 
     def escaped(cells: list[Any]) -> list[Any]:
         nonlocal has_warned
-        safe = [_FORMULA.sub("'", cell) if isinstance(cell, str) else cell for cell in cells]
+        safe = list(map(without_formula, cells))
         if not has_warned and safe != cells:
             has_warned = True
             formula = next(old for old, new in zip(cells, safe, strict=True) if old != new)

@@ -10,7 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+from tabmkit.io.files.writing import without_formula
+
 # Control characters, and what else XML forbids or what reverses the text that follows.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _LATEX = str.maketrans(
@@ -100,10 +101,7 @@ def _shown(cell: Any, number_format: str) -> str:
 
 
 def _inert(cell: Any) -> Any:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    if isinstance(cell, str):
-        return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell
-    return "" if pd.isna(cell) else cell
+    return "" if pd.isna(cell) else without_formula(cell)
 
 
 def latex_text(text: str) -> str:
