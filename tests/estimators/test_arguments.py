@@ -115,6 +115,13 @@ def test_settings_in_a_series_are_matched_by_name(tmp_path):
     assert (loaded.monotonic_cst, loaded.categorical_features) == ({"b": -1, "a": 1}, ["c"])
 
 
+def test_class_weights_in_a_series_are_matched_by_label(tmp_path):
+    model = TabMClassifier(class_weight=pd.Series({2: 5.0, 0: 1.0, 1: 3.0}), **QUICK)
+    assert model._read(X, X.c, {}).class_weights.tolist() == [1, 3, 5]
+    model.fit(X[["a"]], X.c).save(tmp_path / "model.tabm")
+    assert tabmkit.load(tmp_path / "model.tabm").class_weight == {0: 1, 1: 3, 2: 5}
+
+
 def test_an_index_in_another_order_is_pointed_out():
     with pytest.warns(UserWarning, match=r"y\.loc\[X\.index\]"):
         read_dataset(X, X.a.sort_values(), "regression")

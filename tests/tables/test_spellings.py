@@ -133,6 +133,8 @@ def column_of(cells):
         ["2016 Q1", "2016 Q2", "2016 JAN", "2016 FEB"],
         ["2016 Q5", "2016 Q6"],
         ["M1 20", "M2 30"],
+        ["GEN-01", "GEN-02"],
+        ["Q1-35", "Q2-45"],
         ["1-", "-1", "1", "2"],
         ["$5", "€5", "$10"],
         ["01", "02", "10", "11"],
@@ -156,6 +158,11 @@ def test_thousandths_beside_a_code_for_missing_stay_thousandths():
 def test_weeks_that_iso_lacks_keep_their_order():
     weeks = ["2017-W52", "2017-W53", "2018-W00", "2018-W01"]
     assert time_ranks(weeks, 4).tolist() == [0, 1, 2, 3]
+
+
+def test_ordered_categories_are_times():
+    seasons = pd.Categorical(["late", "early", "mid"], ["early", "mid", "late"], ordered=True)
+    assert time_ranks(pd.Series(seasons), 3).tolist() == [2, 0, 1]
 
 
 def test_periods_of_a_categorical_type_are_no_identifier():

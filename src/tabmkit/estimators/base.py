@@ -312,9 +312,10 @@ class TabMEstimator(FittedMixin, BaseEstimator):
     def _stored_params(self) -> dict[str, Any]:
         """The arguments as JSON, without functions, random generators, folders and addresses."""
         params = {name: getattr(self, name) for name in CONSTRAINTS if name not in PLACES}
-        if isinstance(self.class_weight, dict):
-            labels = plain_labels(np.fromiter(self.class_weight, object))
-            weights = map(describable, self.class_weight.values())
+        if self.class_weight is not None and not isinstance(self.class_weight, str):
+            by_label = dict(self.class_weight.items())
+            labels = plain_labels(np.fromiter(by_label, object))
+            weights = map(describable, by_label.values())
             params["class_weight"] = [list(pair) for pair in zip(labels, weights, strict=True)]
         if isinstance(signs := with_names(self.monotonic_cst), Mapping):
             params["monotonic_cst"] = {str(name): describable(signs[name]) for name in signs}

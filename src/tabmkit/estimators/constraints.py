@@ -4,7 +4,7 @@ from numbers import Integral, Real
 from os import PathLike
 from typing import Any
 
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 
 from tabmkit.backends.choice import PRECISIONS
 from tabmkit.features.numbers import TRANSFORMS
@@ -53,7 +53,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     **{name: [*allowed, None] for name, allowed in SETTINGS.items()},
     "categorical_features": ["array-like", None],
     "text_features": ["array-like", None],
-    "class_weight": [dict, StrOptions({"balanced"}), None],
+    "class_weight": [HasMethods(["items"]), StrOptions({"balanced"}), None],
     "exposure": [str, Integral, None],
     "offset": [str, Integral, None],
     "monotonic_cst": [dict, "array-like", None],

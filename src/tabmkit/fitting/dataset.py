@@ -355,9 +355,10 @@ def _read_weights(
 def _class_weights(class_weight: Any, target: Target, sample: Sample) -> np.ndarray:
     assert target.classes is not None
     labels = target.classes.tolist()
-    if class_weight == "balanced":
+    if isinstance(class_weight, str):  # "balanced"
         totals = np.bincount(sample.y, sample.weights, len(labels))
         return totals.mean() / np.where(totals > 0, totals, np.inf)
+    class_weight = dict(class_weight.items())
     for label, weight in class_weight.items():
         if not (isinstance(weight, Real) and 0 < float(weight) < np.inf):
             raise ValueError(

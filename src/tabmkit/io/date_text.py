@@ -6,6 +6,7 @@ Those with a zone are read in UTC.
 import re
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
@@ -205,6 +206,7 @@ def are_year_spans(values: Iterable[Any]) -> bool:
     return all(period and period.unit == "year" for period in chain([first], periods))
 
 
+@lru_cache(4096)
 def full_year(digits: str, years: Years) -> int:
     """Two digits take the century that is clearly nearest to `years`, or else that of POSIX."""
     year = int(digits)
@@ -225,7 +227,7 @@ def short_years(texts: Iterable[str]) -> dict[int, str]:
     found = {}
     for text in texts:
         if not _FOUR_DIGITS.match(text):
-            fields, period = _fields(fold(text)), find_period(text)
+            period = None if (fields := _fields(fold(text))) else find_period(text)
             if len(year := fields["year"] if fields else period.year if period else "") == 2:
                 found[int(year)] = text
     return found

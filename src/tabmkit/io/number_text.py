@@ -85,6 +85,7 @@ def _digits_pattern(decimal: str, group: str) -> re.Pattern[str]:
 
 _DIGITS = {".": _digits_pattern(".", ","), ",": _digits_pattern(",", ".")}
 _NO_DIGITS = re.compile(r"\D")
+_NUMERALS = re.compile(r"\d[\d.,]*")
 _NO_GROUPS = str.maketrans("", "", ".,' ")
 
 
@@ -120,9 +121,12 @@ def _dressed(text: str) -> re.Match[str] | None:
 def currencies_in(values: Iterable[Any]) -> dict[str, str]:
     """Each currency that these cells name, in one spelling, and the first cell that does."""
     found: dict[str, str] = {}
-    for text in values:
-        is_dressed = isinstance(text, str) and not (text[:1].isdigit() and text[-1].isdigit())
-        match = _dressed(fold(text)) if is_dressed else None
+    dresses: dict[str, str] = {}  # the first of the cells that differ only in their number
+    for value in values:
+        if isinstance(value, str):
+            dresses.setdefault(_NUMERALS.sub("0", value), value)
+    for text in dresses.values():
+        match = _dressed(fold(text))
         if match and (signs := re.findall(_CURRENCY, f"{match['before']} {match['after']}")):
             found.setdefault(_CURRENCIES.get(signs[-1], signs[-1]).upper(), text)
     return found

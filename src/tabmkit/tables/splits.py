@@ -151,6 +151,9 @@ def time_ranks(times: Any, n_rows: int, rows: np.ndarray | None = None) -> np.nd
     else:
         reader = date_reader(name, cells.distinct, spelling)
         reader = reader or number_reader(name, cells.distinct, spelling)
+    if reader is None and getattr(getattr(times, "dtype", None), "ordered", False):
+        codes = np.asarray(getattr(times, "array", times).codes)  # as pandas orders the categories
+        return time_ranks(Numbers(codes, codes < 0), n_rows, rows)
     if reader is None:
         raise ValueError(
             f"Column {name!r} holds neither dates nor numbers, so it cannot order the rows. "

@@ -33,6 +33,7 @@ HOUR = 3_600_000_000
 DAY = 24 * HOUR
 _YEAR_FIRST = "may have the year first. If it has, write the year in four digits"
 _FOUR_DIGITS = "Write the year in four digits."
+_JUDGED_CELLS = 200
 _DAYS_TO_SUSPECT = 13  # more values than a month can take
 
 
@@ -195,9 +196,12 @@ def date_reader(name: str, cells: Distinct, spelling: Spelling) -> DateColumn | 
         return None
     (texts, gaps), day_first = found, spelling.day_first
     has_year_spans = are_year_spans(texts)
-    units = {period.unit for period in map(find_period, texts[:: 1 + len(texts) // 200]) if period}
-    if len(units) > 1 and not all(looks_like_date(text) for text in texts):
+    periods = list(filter(None, map(find_period, texts[:: 1 + len(texts) // _JUDGED_CELLS])))
+    if len({period.unit for period in periods}) > 1 and not all(map(looks_like_date, texts)):
         return None  # As dates, a quarter and its first month would be one.
+    parts = {(period.unit, period.number, len(period.year)) for period in periods}
+    if len(parts) == 1 and periods[0].unit != "year" and len(periods[0].year) == 2:
+        return None  # Codes such as GEN-01 and GEN-02.
     if not spelling.is_firm and may_start_with_year(texts, _DAYS_TO_SUSPECT):
         raise ValueError(
             f"Column {name!r} holds {texts[0]!r}, which {_YEAR_FIRST}. "
@@ -208,6 +212,8 @@ def date_reader(name: str, cells: Distinct, spelling: Spelling) -> DateColumn | 
     try:
         years = find_years(texts)
     except OpenCentury as error:
+        if periods:  # Q1-45 may as well be a code.
+            return None
         raise ValueError(
             f"Column {name!r} holds {error.value!r}, which {error.problem}. {_FOUR_DIGITS}"
         ) from None
