@@ -1,13 +1,15 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from tabmkit.backends.interface import Step
 from tabmkit.backends.settings import TrainingSettings
 from tabmkit.backends.torch.rows import Rows
 from tabmkit.backends.torch.step import TorchStep
 from tabmkit.objectives.objective import OBJECTIVES
-from tabmkit.training.loop import Trainer, shuffled_rows
+from tabmkit.training.loop import Trainer
 from tabmkit.training.schedules import Adaptive
 
 
@@ -62,7 +64,7 @@ def test_a_late_divergence_keeps_the_epoch_before_it():
 
 
 def test_each_member_gets_its_own_order():
-    orders = torch.from_numpy(shuffled_rows(50, 3, [0]))
+    orders = torch.from_numpy(Step.shuffled_rows(SimpleNamespace(n_orders=3), 50, [0]))
     assert (orders.sort().values == torch.arange(50)).all()
     assert len(orders.unique(dim=0)) == 3
 

@@ -46,7 +46,9 @@ class Machine:
             require_torch(f"Since {obstacle}, this fit")
         from tabmkit.backends.torch.backend import TorchBackend  # takes seconds to import
 
-        return TorchBackend(self.device, self.precision, self.n_jobs, self.group)
+        # A graph would repeat the kernels of a function's first call, whatever it did later.
+        may_capture = requested != "plain" and not callable(loss)
+        return TorchBackend(self.device, self.precision, self.n_jobs, self.group, may_capture)
 
     def _obstacle(self, embedding: str, loss: object) -> str | None:
         if self.device != "cpu" or self.group.size > 1:

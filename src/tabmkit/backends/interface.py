@@ -45,6 +45,13 @@ class Step(ABC):
     n_orders: int  # 1 if the members share their batches, else k
     group: ProcessGroup = SINGLE_PROCESS
 
+    def shuffled_rows(self, n_rows: int, seed: list[int]) -> Any:
+        """Row numbers (n_orders, n_rows) for `train`, as an array that may lie on the device."""
+        rng, orders = np.random.default_rng(seed), np.empty((self.n_orders, n_rows), np.int32)
+        for order in orders:
+            order[:] = rng.permutation(n_rows)
+        return orders
+
     @abstractmethod
     def train(
         self,

@@ -19,14 +19,6 @@ MOST_STEPS_AT_ONCE = 128
 MOST_SECONDS_AT_ONCE = 0.25
 
 
-def shuffled_rows(n_rows: int, n_orders: int, seed: list[int]) -> np.ndarray:
-    """Row numbers (n_orders, n_rows): one order if the members share batches, else one each."""
-    rng, orders = np.random.default_rng(seed), np.empty((n_orders, n_rows), np.int32)
-    for order in orders:
-        order[:] = rng.permutation(n_rows)
-    return orders
-
-
 class Trainer:
     """`validate` scores the network as it stands. Without it, the last epoch is the best.
 
@@ -158,7 +150,7 @@ class Trainer:
             if self.disk_rows is not None:
                 n_rows = self.disk_rows.load(epoch, chunk)
                 step.load_rows(self.disk_rows.chunk)
-            orders = shuffled_rows(n_rows, step.n_orders, [step.seed, epoch + 1, chunk + 1])
+            orders = step.shuffled_rows(n_rows, [step.seed, epoch + 1, chunk + 1])
             yield orders, n_skipped * batch_size
             n_skipped = 0
 

@@ -12,7 +12,10 @@ import torch
 from tabmkit.backends.process_group import is_distributed
 from tabmkit.backends.threads import count_threads
 
-_global_generators = threading.RLock()
+# A GPU's matrix units need rows whose length is a multiple of this.
+GPU_ALIGNMENT = 8
+# Held by the thread that changes the global generators, or that queues work on a GPU.
+turn = threading.RLock()
 
 
 def choose_device(name: str) -> torch.device:
@@ -114,7 +117,7 @@ def running_on(device: torch.device, n_jobs: int | None) -> Iterator[None]:
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seeds torch's global generators for a while. Fits in several threads take turns."""
-    with _global_generators, torch.random.fork_rng([device] if device.type == "cuda" else []):
+    with turn, torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             torch.cuda.manual_seed(seed)

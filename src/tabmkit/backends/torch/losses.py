@@ -42,7 +42,8 @@ def per_member(loss: LossFunction, outputs: Tensor, target: Tensor) -> Tensor:
             "A callable loss must return one value per row, so that rows can be weighted. "
             "With torch's losses, pass reduction='none'."
         )
-    return losses.reshape(k, batch, -1).mean(-1)
+    losses = losses.reshape(k, batch, -1)
+    return losses.mean(-1) if losses.shape[2] > 1 else losses.squeeze(2)
 
 
 def _brier(_: Objective, outputs: Tensor, target: Tensor) -> Tensor:

@@ -31,6 +31,7 @@ class FlatParameters:
                 roles[role][name] = module.get_parameter(module_name(spec, name))
         parameters = {name: tensor for role in roles.values() for name, tensor in role.items()}
 
+        self.tensors = parameters
         self.values = torch.cat([tensor.detach().flatten() for tensor in parameters.values()])
         self.gradients = torch.zeros_like(self.values)
         self.places: dict[str, tuple[slice, torch.Size]] = {}

@@ -20,11 +20,12 @@ from tabmkit.network.spec import NetworkSpec
 from tabmkit.objectives.objective import Objective
 
 FLUSH_EVERY = 100
+GPU_VALUES_AT_ONCE = 2**26  # in a layer, while predicting
 
 
 class TorchStep(Step):
-    """Trains any module that maps (numeric, categorical) to (batch, k, d_out), with matrix
-    products in `dtype`. A module that sets `takes_indices` is also told which rows it is given.
+    """Trains any module that maps (numeric, categorical) to (batch, k, d_out). A module that sets
+    `takes_indices` is also told which rows it is given. Muon's products are made in `dtype`.
     """
 
     name = "plain"
@@ -48,9 +49,16 @@ class TorchStep(Step):
         self.optimizer = optimizer = Optimizer(self.parameters, settings, dtype)
         self.values = self.parameters.values
         self.running = {"mean": optimizer.mean, "square": optimizer.square}
-        if settings.average_steps:
-            self.running["average"] = self.values.clone()
+        if optimizer.average is not None:
+            self.running["average"] = optimizer.average
         self.n_orders = 1 if settings.share_batches or spec is None else spec.k
+        self.generator = torch.default_generator  # which dropout draws from
+        self.n_predicted_at_once = max(settings.batch_size, 256)
+        if self.device.type == "cuda":
+            self.generator = torch.cuda.default_generators[self.device.index]
+            if spec is not None:
+                n_rows = GPU_VALUES_AT_ONCE // (spec.k * max(spec.d_in, spec.d_block, spec.d_out))
+                self.n_predicted_at_once = max(self.n_predicted_at_once, n_rows)
 
     def train(
         self,
@@ -64,19 +72,22 @@ class TorchStep(Step):
         until = time.monotonic() + seconds if self.group.size == 1 else 0
         size, losses = self.settings.batch_size, []
         indices = torch.from_numpy(orders[:, start : start + size * len(rate_factors)])
-        self.optimizer.count.fill_(first_step)
-        batches = zip(indices.to(self.device).split(size, dim=1), rate_factors, strict=True)
-        for count, (batch, rate_factor) in enumerate(batches, first_step + 1):
-            self.optimizer.rate_factor.fill_(rate_factor)
-            losses.append(self.update(batch).clone())
-            if "average" in self.running:
-                horizon = min(self.settings.average_steps, 1 + count / 5)
-                self.running["average"].lerp_(self.values, 1 / horizon)
+        batches = indices.to(self.device).split(size, dim=1)
+        schedules = self._schedules(first_step, rate_factors).to(self.device)
+        for count, (batch, now) in enumerate(zip(batches, schedules, strict=True), first_step + 1):
+            self.optimizer.schedule.copy_(now)
+            losses.append(self.update(batch))
             if count % FLUSH_EVERY == 0:
                 self.optimizer.flush_vanishing()
             if time.monotonic() > until:
                 break
         return torch.stack(losses).tolist()
+
+    def _schedules(self, first_step: int, rate_factors: Sequence[float]) -> Tensor:
+        """The optimizer's `schedule` for each step."""
+        counts = first_step + np.arange(len(rate_factors))
+        horizons = np.minimum(max(self.settings.average_steps, 1), 1 + (counts + 1) / 5)
+        return torch.from_numpy(np.stack([rate_factors, counts, 1 / horizons], 1, dtype=np.float32))
 
     def update(self, indices: Tensor) -> Tensor:
         """One optimisation step on the rows `indices` (n_orders, batch); returns the loss."""
@@ -98,37 +109,37 @@ class TorchStep(Step):
         """Overwrites every parameter's gradient, and returns the loss."""
         assert self.rows.target is not None
         self.module.train()
-        self.parameters.gradients.zero_()
-        batch = indices[0] if len(indices) == 1 else indices.T
-        extra = {"indices": batch} if getattr(self.module, "takes_indices", False) else {}
         with torch.enable_grad():
-            outputs = self._forward(self.rows, batch, **extra)
-            losses = per_member(self.loss, outputs.transpose(0, 1), self.rows.target[indices])
+            outputs = self._forward(self.rows, indices)
+            losses = per_member(self.loss, outputs, self.rows.target[indices])
             if self.rows.weight is not None:
                 losses = losses * self.rows.weight[indices]
             loss = losses.mean()
-            loss.backward()
+            self._backward(loss)
         return loss.detach()
 
     @torch.no_grad()
     def predict(self, table: Rows) -> np.ndarray:
         assert table.target is not None
         self.module.eval()
-        size, head, means = max(self.settings.batch_size, 256), self.objective.head, []
-        for start in range(0, len(table), size):
-            batch = slice(start, start + size)
-            outputs = self._forward(table, batch).transpose(0, 1)
+        head, means = self.objective.head, []
+        for batch in torch.arange(len(table), device=self.device).split(self.n_predicted_at_once):
+            outputs = self._forward(table, batch[None])
             if head is not None:
                 outputs = combine(head, outputs, table.target[batch, -head.n_terms :])
             means.append(self.objective.link.torch_inverse(outputs).mean(0))
         return torch.cat(means).cpu().numpy()
 
-    def _forward(self, rows: Rows, batch: Tensor | slice, **extra: Tensor) -> Tensor:
-        is_lowered = self.dtype == torch.bfloat16
-        # Within another autocast block, even a disabled one, the cache would keep old weights.
-        with torch.autocast(self.device.type, torch.bfloat16, is_lowered, cache_enabled=False):
-            outputs = self.module(rows.numeric[batch], rows.categorical[batch], **extra)
-        return outputs.to(rows.numeric.dtype)
+    def _forward(self, rows: Rows, indices: Tensor) -> Tensor:
+        """Outputs (k, batch, d_out) for the rows `indices` (n_orders, batch)."""
+        batch = indices[0] if len(indices) == 1 else indices.T
+        is_told = self.module.training and getattr(self.module, "takes_indices", False)
+        extra = {"indices": batch} if is_told else {}
+        return self.module(rows.numeric[batch], rows.categorical[batch], **extra).transpose(0, 1)
+
+    def _backward(self, loss: Tensor) -> None:
+        self.parameters.gradients.zero_()
+        loss.backward()
 
     def load_rows(self, rows: EncodedRows) -> None:
         self.rows.overwrite(*rows)
@@ -158,14 +169,13 @@ class TorchStep(Step):
     def state(self) -> dict[str, Weights]:
         by_name = self.parameters.by_name
         state = {name: _to_numpy(by_name(flat)) for name, flat in self.running.items()}
-        # Where dropout's random numbers stand. Only those of the CPU are kept.
-        return state | {"noise": {"generator": torch.get_rng_state().numpy()}}
+        return state | {"noise": {self.device.type: self.generator.get_state().numpy()}}
 
     def load_state(self, state: dict[str, Weights]) -> None:
         for name, flat in self.running.items():
             _copy_from(self.parameters.by_name(flat), state[name])
-        if noise := state.get("noise"):
-            torch.set_rng_state(torch.from_numpy(noise["generator"]))
+        if (noise := state.get("noise", {}).get(self.device.type)) is not None:
+            self.generator.set_state(torch.from_numpy(noise))
 
 
 def _to_numpy(tensors: dict[str, Tensor]) -> Weights:
