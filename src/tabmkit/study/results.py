@@ -104,7 +104,7 @@ def _use_metrics(runs: pd.DataFrame, columns: Columns, wanted: Sequence[str]) ->
         taken, direction = is_whole & is_left, METRICS[name].direction
         runs.loc[taken, ["metric", "direction", "std"]] = name, direction, np.nan
         runs.loc[taken & is_ok, "score"], is_left = scores, is_left & ~taken
-    runs.loc[runs.direction != usual, "val_score"] *= -1
+    runs["val_score"] *= np.select([runs.direction == usual, usual != ""], [1, -1], np.nan)
     note = "The metrics were chosen after the runs, which tuned and stopped as before."
     if kept := listing(list(runs.dataset[is_left].unique())):
         note += f" These datasets lack them, and keep their own: {kept}."
