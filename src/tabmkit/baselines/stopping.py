@@ -2,6 +2,14 @@
 
 from tabmkit.baselines.model import Settings
 
+linear = "It ran to convergence, or for at most {max_iter:,} iterations.".format_map
+forest = "All {n_estimators:,} trees were grown, without early stopping.".format_map
+sklearn_mlp = (
+    "It ran at most {max_iter:,} epochs, and stopped after 10 without a better score on 10% of the "
+    "training rows (with early_stopping) or a better training loss."
+).format_map
+imported = "Stopping was left to the estimator, which was not given the validation rows.".format_map
+
 
 def booster(settings: Settings, *, keeps_best: bool = False) -> str:
     """`keeps_best` is what the library does by default when it is given validation rows."""
@@ -37,25 +45,6 @@ def tabm(settings: Settings) -> str:
         )
     frozen = {"patience": 16, "max_epochs": 10_000, "metric": "accuracy or RMSE"}
     return network({**frozen, **settings})
-
-
-def linear(settings: Settings) -> str:
-    return f"It ran to convergence, or for at most {settings['max_iter']:,} iterations."
-
-
-def forest(settings: Settings) -> str:
-    return f"All {settings['n_estimators']:,} trees were grown, without early stopping."
-
-
-def sklearn_mlp(settings: Settings) -> str:
-    return (
-        f"It ran at most {settings['max_iter']:,} epochs, and stopped after 10 without a better "
-        "score on 10% of the training rows (with early_stopping) or a better training loss."
-    )
-
-
-def imported(settings: Settings) -> str:
-    return "Stopping was left to the estimator, which was not given the validation rows."
 
 
 def _early(settings: Settings, step: str, most: int) -> str:

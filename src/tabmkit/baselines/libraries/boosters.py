@@ -115,13 +115,9 @@ def _lightgbm(request: FitRequest, data: Data) -> Any:
     validates = request.settings["patience"] is not None
 
     def stop(state: Any) -> None:
-        if not validates:
-            if request.budget.is_spent():
-                raise lightgbm.EarlyStopException(state.iteration, [])
-            return
-        errors.append(state.evaluation_result_list[0][2])
-        best = int(np.argmin(errors))
-        has_stalled = 0 < request.settings["patience"] <= state.iteration - best
+        errors.extend(result[2] for result in state.evaluation_result_list[:1])
+        best = int(np.argmin(errors)) if validates else state.iteration
+        has_stalled = 0 < (request.settings["patience"] or 0) <= state.iteration - best
         is_last = len(errors) == request.settings["n_estimators"]
         if has_stalled or is_last or request.budget.is_spent():
             raise lightgbm.EarlyStopException(best, state.evaluation_result_list)

@@ -65,8 +65,7 @@ def signs(directions: pd.Series) -> pd.Series:
 
 def typical_costs(costs: pd.DataFrame) -> pd.Series:
     """Geometric means, over the datasets on which every model that has any cost has one."""
-    shared = shared_costs(costs)
-    return pd.Series(np.exp(np.log(shared).mean()), dtype=float).dropna()
+    return pd.Series(np.exp(np.log(shared_costs(costs)).mean()), dtype=float).dropna()
 
 
 def shared_costs(costs: pd.DataFrame) -> pd.DataFrame:

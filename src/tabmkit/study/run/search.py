@@ -26,7 +26,9 @@ class Search:
         """The trials that can run now, by their numbers. TPE goes on one at a time."""
         missing = [number for number in range(self._model.n_trials) if not recorded(number)]
         if random := [number for number in missing if number < self._n_random]:
-            return {number: self._sample_at_random(number) for number in random}
+            drawn = {n: self._sample(ask(new_study(), n, n_random=1)) for n in random}
+            has_default = 0 in drawn and not self._is_tpe
+            return drawn | ({0: {"parameters": {}, "settings": {}}} if has_default else {})
         if not missing:
             return {}
         for number in range(len(self._history.get_trials(deepcopy=False)), missing[0]):
@@ -34,11 +36,6 @@ class Search:
         study = new_study()
         study.add_trials(self._history.get_trials(deepcopy=False))
         return {missing[0]: self._sample(ask(study, missing[0], n_random=1))}
-
-    def _sample_at_random(self, number: int) -> Record:
-        if number == 0 and not self._is_tpe:
-            return {"parameters": {}, "settings": {}}
-        return self._sample(ask(new_study(), number, n_random=1))
 
     def _sample(self, trial: optuna.Trial) -> Record:
         drawn = draw(trial, self._space)
