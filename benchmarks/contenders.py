@@ -33,7 +33,7 @@ def fit_tabmkit(
         def _options(self, *given):
             return ChangedOptions(**vars(super()._options(*given)))
 
-    model = Changed(random_state=seed, n_jobs=threads, device="cpu", **arguments)
+    model = Changed(random_state=seed, n_jobs=threads, **{"device": "cpu"} | arguments)
     split_by = {"groups": train.groups, "times": train.times}
     if n_trials:
         model = tune(model, train.X, train.y, n_trials=n_trials, **split_by)
