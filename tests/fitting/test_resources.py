@@ -1,13 +1,17 @@
 """Which device a fit takes, and that PyTorch's default device has no say in it."""
 
+from itertools import count, permutations
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tabmkit import TabMRegressor
+from tabmkit.backends import choice, workload
+from tabmkit.backends.choice import Machine, agreed_device
 from tabmkit.backends.process_group import SINGLE_PROCESS
 from tabmkit.backends.torch import devices
 from tabmkit.baselines import make_baseline
@@ -19,7 +23,8 @@ from tabmkit.fitting.options import FitOptions
 X = np.random.default_rng(0).normal(size=(20_000, 8))
 Y = X[:, 0] + X[:, 1] ** 2
 FEW = X[:200], Y[:200]
-SMALL = {"k": 2, "d_block": 16, "max_epochs": 2, "n_bags": 1, "random_state": 0}
+SMALL_NETWORK = {"k": 2, "d_block": 16, "max_epochs": 2, "n_bags": 1}
+SMALL = SMALL_NETWORK | {"random_state": 0}
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
@@ -30,7 +35,7 @@ def dataset():
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """A listed card. Its trial operation is recorded, and made on the CPU."""
+    """A listed card. Its trial operation is made on the CPU, and both sides' times are set."""
     card, ones = SimpleNamespace(free=10**10, error=None, n_trials=0), torch.ones
 
     def ones_on_card(*size, device, dtype):
@@ -45,6 +50,14 @@ def gpu(monkeypatch):
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (card.free, 10**11))
     monkeypatch.setattr(torch, "ones", ones_on_card)
+
+    def seconds(machine, work):
+        if isinstance(answer := card.seconds[machine.device], Exception):
+            raise answer
+        return answer
+
+    card.seconds = {"cpu": 100, "cuda:0": 1}
+    monkeypatch.setattr(choice, "_seconds", seconds)
     return card
 
 
@@ -57,29 +70,61 @@ def absolute_error(outputs, target):
     return (outputs - target).abs() * torch.ones(1)
 
 
+def group_with(*others):
+    return SimpleNamespace(size=1 + len(others), all_gather=lambda own: [own, *others])
+
+
 @pytest.mark.parametrize(
-    "options, expected",
+    "options, cpu_seconds, expected, is_gpu_tried",
     [
-        ({}, "cpu"),
-        ({"preset": "fast"}, "cpu"),
-        ({"preset": "paper"}, "cuda:0"),
-        ({"preset": "paper", "n_jobs": 1}, "cuda:0"),
-        ({"n_jobs": 1}, "cpu"),
-        ({"overrides": {"loss": absolute_error}}, "cuda:0"),
-        ({"group": SimpleNamespace(size=2)}, "cuda:0"),
-        ({"preset": "paper", "ray_address": "auto"}, "cuda"),
-        ({"ray_address": "auto"}, "cpu"),
+        ({"preset": "paper"}, 100, "cuda:0", True),
+        ({"preset": "paper"}, choice.GPU_START_SECONDS + 0.5, "cpu", True),
+        ({"preset": "paper"}, choice.GPU_START_SECONDS - 0.5, "cpu", False),
+        ({"preset": "paper", "time_limit": 5}, 100, "cpu", False),
+        ({"overrides": SMALL_NETWORK}, AssertionError("It is not even timed."), "cpu", False),
+        ({"overrides": {"loss": absolute_error}}, 0, "cuda:0", True),
+        ({"group": group_with(("cuda:1", False))}, 0, "cuda:0", True),
+        ({"preset": "paper", "ray_address": "auto"}, 100, "cuda", True),
+        ({"preset": "paper", "ray_address": "auto"}, 1, "cpu", False),
     ],
 )
-def test_auto_takes_a_gpu_only_for_a_fit_that_gains(options, expected, dataset, gpu):
-    assert chosen(dataset, **options) == expected
-    assert gpu.n_trials == (expected != "cpu")
+def test_auto_takes_a_gpu_only_for_a_fit_that_gains(
+    options, cpu_seconds, expected, is_gpu_tried, dataset, gpu
+):
+    gpu.seconds["cpu"] = cpu_seconds
+    assert (chosen(dataset, **options), gpu.n_trials) == (expected, is_gpu_tried)
 
 
-@pytest.mark.parametrize("step, preset, expected", [("native", "paper", "cpu")])
-def test_auto_follows_a_step_that_was_asked_for(step, preset, expected, dataset, gpu, monkeypatch):
-    monkeypatch.setenv("TABMKIT_STEP", step)
-    assert chosen(dataset, preset=preset) == expected
+@pytest.mark.parametrize("embedding", ["piecewise", "periodic"])
+def test_a_fit_is_timed_by_a_few_of_its_steps(embedding, monkeypatch):
+    frame = pd.DataFrame({"x": X[:900, 0], "level": list("abc") * 300})
+    dataset = read_dataset(frame, Y[:900], "regression")
+    given = SMALL_NETWORK | {"embedding": embedding, "batch_size": 100, "n_bags": 3}
+    work = resources._workload(dataset, FitOptions(overrides=given).config(dataset.shape))
+    monkeypatch.setattr(workload, "time", SimpleNamespace(perf_counter=count().__next__))
+    assert choice._seconds(Machine("cpu", "auto", 1), work) == 3 * 2 * 9
+
+
+def test_auto_follows_a_step_that_was_asked_for(dataset, gpu, monkeypatch):
+    monkeypatch.setenv("TABMKIT_STEP", "native")
+    assert chosen(dataset, preset="paper") == "cpu"
+
+
+def test_processes_agree_on_the_kind_of_device(dataset, gpu):
+    with pytest.warns(UserWarning, match="Process 2 has no GPU"):
+        assert chosen(dataset, group_with(("cuda:1", False), ("cpu", False))) == "cpu"
+    for own, other in permutations([("cpu", False), ("cuda:1", True)]):
+        with pytest.raises(ValueError, match="another was told to use a GPU"):
+            agreed_device(*own, group_with(other))
+
+
+def test_a_gpu_without_room_is_passed_over(dataset, gpu):
+    gpu.seconds["cuda:0"] = MemoryError("The GPU ran out of memory. Lower batch_size.")
+    with pytest.warns(UserWarning, match=r"\(The GPU ran out of memory\)"):
+        assert chosen(dataset, preset="paper") == "cpu"
+    gpu.free = 0
+    with pytest.warns(UserWarning, match="0.0 GB free"):
+        assert chosen(dataset, preset="paper") == "cpu"
 
 
 def test_a_gpu_that_was_named_is_taken_for_any_fit(dataset, gpu):
@@ -130,9 +175,11 @@ def test_the_default_device_does_not_change_a_baseline(name, other_default):
 
 @pytest.mark.gpu
 @needs_gpu
-def test_a_real_gpu_passes_its_trial_and_trains_as_the_default_device():
+def test_a_real_gpu_passes_its_trial_and_trains_as_the_default_device(dataset):
     assert devices.usable_gpu().type == "cuda"
     assert TabMRegressor(**SMALL).fit(*FEW).fit_report_["device"] == "cpu"
+    paper = FitOptions(preset="paper", n_jobs=1)
+    assert resources.choose_resources(paper, dataset, paper.config(dataset.shape)).device != "cpu"
     with torch.device("cuda"):
         model = TabMRegressor(loss=absolute_error, **SMALL).fit(*FEW)
     assert model.fit_report_["device"].startswith("cuda")

@@ -4,7 +4,8 @@ import ctypes
 import os
 import sys
 import warnings
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -14,13 +15,16 @@ from tabmkit.backends.native.backend import NativeBackend
 from tabmkit.backends.native.network import NATIVE_EMBEDDINGS
 from tabmkit.backends.process_group import SINGLE_PROCESS, ProcessGroup
 from tabmkit.backends.threads import count_threads
+from tabmkit.backends.workload import Workload
 from tabmkit.optional_torch import has_torch, require_torch
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 STEP_VARIABLE = "TABMKIT_STEP"
 STEPS = ("auto", "native", "plain")
-# A fit of fewer multiply-adds ends on a CPU about as soon as PyTorch has started.
-LEAST_WORK_FOR_GPU = 1e12
+# A fit of fewer multiply-adds takes one core a few seconds, and is not worth timing.
+LEAST_WORK_TO_TIME = 1e11
+# What importing PyTorch, starting CUDA and loading its kernels add to a fit.
+GPU_START_SECONDS = 6
 
 
 @dataclass(frozen=True)
@@ -73,14 +77,50 @@ def requested_step() -> str:
     return name
 
 
-def automatic_device(multiply_adds: float, precision: str, prefers_gpu: bool) -> str:
+def automatic_device(
+    cpu: Machine, on_cpu: Workload, on_gpu: Workload | None, time_limit: float | None
+) -> str:
+    """The device that would finish first. Without `on_gpu`, any GPU that works."""
     if requested_step() == "native" or not _may_have_gpu():
         return "cpu"
-    if not prefers_gpu and multiply_adds < LEAST_WORK_FOR_GPU:
-        return "cpu"
-    from tabmkit.backends.torch.devices import usable_gpu
+    if on_gpu is not None:
+        is_brief = time_limit is not None and time_limit < 2 * GPU_START_SECONDS
+        if is_brief or on_cpu.multiply_adds < LEAST_WORK_TO_TIME:
+            return "cpu"
+        if (cpu_seconds := _seconds(cpu, on_cpu)) < GPU_START_SECONDS:
+            return "cpu"
+    from tabmkit.backends.torch.devices import passing_over, usable_gpu
 
-    return str(usable_gpu(0, precision) or "cpu")
+    if (gpu := usable_gpu(on_cpu.n_bytes, cpu.precision)) is not None:
+        with passing_over():
+            machine = replace(cpu, device=str(gpu))
+            if on_gpu is None or GPU_START_SECONDS + _seconds(machine, on_gpu) < cpu_seconds:
+                return machine.device
+    return "cpu"
+
+
+def _seconds(machine: Machine, work: Workload) -> float:
+    # On a CPU, networks side by side share the cores.
+    n_at_once = min(work.n_networks, machine.n_threads) if machine.device == "cpu" else 1
+    machine = replace(machine, n_jobs=machine.n_threads // n_at_once)
+    with closing(machine.open_backend(work.network.embedding, "mse")) as backend:
+        return work.seconds_on(backend) / (n_at_once if backend.report["isa"] else 1)
+
+
+def agreed_device(device: str, was_named: bool, group: ProcessGroup) -> str:
+    """One kind for all processes, since the sums of a CPU and of a GPU would never meet."""
+    devices, were_named = zip(*group.all_gather((device, was_named)), strict=True)
+    if "cpu" not in devices or set(devices) == {"cpu"}:
+        return device
+    rank = devices.index("cpu")
+    if any(named and other != "cpu" for other, named in zip(devices, were_named, strict=True)):
+        raise ValueError(
+            f"Process {rank} trains on the CPU, but another was told to use a GPU. Give every "
+            "process a GPU, or all of them device='cpu'."
+        )
+    if device != "cpu":
+        warnings.warn(f"Process {rank} has no GPU, so all train on the CPU.", stacklevel=2)
+    return "cpu"
 
 
 def checked_device(name: str, precision: str = "auto") -> str:

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from tabmkit.backends.torch.devices import choose_device, default_device
-from tabmkit.backends.torch.modules import to_module
+from tabmkit.backends.torch.devices import choose_device, running_on, turn
+from tabmkit.backends.torch.folded import Folded
+from tabmkit.backends.torch.modules import module_name, to_module
+from tabmkit.backends.torch.step import rows_at_once
 from tabmkit.runtime import Predictor
-from tabmkit.runtime.ensemble import Forward
+from tabmkit.runtime.ensemble import CHUNK_VALUES, Ensemble, Forward
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables.typed import TypedTable
+
+CHUNK_ROWS = 16_384
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -19,15 +23,27 @@ class DevicePredictor(Predictor):
 
     device: torch.device
 
-    def _kernel(self, pipeline: Pipeline, dtype: type[np.floating]) -> Forward:
-        with default_device(torch.device("cpu")):
-            module = to_module(pipeline.network).to(self.device).eval()
+    def _ensemble(self, dtype: type[np.floating]) -> Ensemble:
+        ensemble = super()._ensemble(dtype)
+        # Each call to a GPU has a high fixed cost.
+        ensemble.chunk_rows = min(CHUNK_ROWS, max(1, CHUNK_VALUES // ensemble.scale.size))
+        return ensemble
 
-        @torch.no_grad()
+    def _kernel(self, pipeline: Pipeline, dtype: type[np.floating]) -> Forward:
+        spec = pipeline.network.spec
+        with turn, running_on(self.device, None):
+            module = to_module(pipeline.network).to(self.device).eval()
+            folded, n_rows = Folded(module, spec), rows_at_once(spec)
+        weights = {n: module.get_parameter(module_name(spec, n)) for n in pipeline.network.weights}
+
         def forward(table: TypedTable) -> np.ndarray:
-            inputs = pipeline.encoder.transform(table)
-            outputs = module(*(torch.tensor(array, device=self.device) for array in inputs))
-            return outputs.cpu().numpy()
+            arrays = pipeline.encoder.transform(table)
+            with turn, running_on(self.device, None), torch.no_grad():
+                inputs = (
+                    torch.tensor(a[None], device=self.device).split(n_rows, 1) for a in arrays
+                )
+                outputs = [folded(weights, *batch) for batch in zip(*inputs, strict=True)]
+                return torch.cat(outputs, 1).transpose(0, 1).contiguous().cpu().numpy()
 
         return forward
 

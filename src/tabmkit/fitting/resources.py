@@ -5,15 +5,17 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
-from tabmkit.backends.choice import Machine, automatic_device, checked_device
+from tabmkit.backends.choice import Machine, agreed_device, automatic_device, checked_device
 from tabmkit.backends.interface import Backend
 from tabmkit.backends.process_group import SINGLE_PROCESS, ProcessGroup
+from tabmkit.backends.workload import Workload
 from tabmkit.fitting.checkpoints import CheckpointFolder
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.dataset import Dataset
 from tabmkit.fitting.options import FitOptions
 
-EPOCHS_WITH_EARLY_STOPPING = 30
+# A fit holds a few encodings of its rows, each with more inputs than the table has columns.
+BYTES_PER_CELL = 16
 
 
 @dataclass(frozen=True)
@@ -35,21 +37,24 @@ def choose_resources(
     options: FitOptions, dataset: Dataset, config: Config, group: ProcessGroup = SINGLE_PROCESS
 ) -> Resources:
     """On Ray these are each worker's, which may have a GPU where this machine has none."""
-    device, precision = options.device, options.precision
+    device, precision, is_local = options.device, options.precision, options.ray_address is None
+    n_jobs = options.n_jobs if is_local else max(options.n_jobs or 1, 1)
     if device == "auto":
+        work = _workload(dataset, config)
         # A function as the loss may keep tensors on the GPU, whatever the table's size.
-        prefers_gpu = group.size > 1 or callable(config.loss)
-        device = automatic_device(_multiply_adds(dataset, config), precision, prefers_gpu)
-    if options.ray_address is None:
-        return Resources(checked_device(device, precision), precision, options.n_jobs, group)
-    on_gpu = device.startswith("cuda") or checked_device(device) != "cpu"
-    return Resources("cuda" if on_gpu else "cpu", precision, max(options.n_jobs or 1, 1))
+        on_gpu = None if group.size > 1 or callable(config.loss) else work
+        cpu = Machine("cpu", precision, n_jobs)
+        device = automatic_device(cpu, work, on_gpu, options.time_limit)
+    if is_local:
+        device = agreed_device(checked_device(device, precision), options.device != "auto", group)
+        return Resources(device, precision, n_jobs, group)
+    has_gpu = device.startswith("cuda") or checked_device(device) != "cpu"
+    return Resources("cuda" if has_gpu else "cpu", precision, n_jobs)
 
 
-def _multiply_adds(dataset: Dataset, config: Config) -> float:
-    d_in = dataset.schema.n_numbers * config.d_embedding + len(dataset.schema.n_levels)
-    per_row = config.k * config.d_block * (d_in + (config.n_blocks - 1) * config.d_block)
-    n_epochs = (
-        min(config.max_epochs, EPOCHS_WITH_EARLY_STOPPING) if config.patience else config.max_epochs
-    )
-    return 3 * per_row * dataset.n_rows * n_epochs * config.n_bags  # forward, and twice that back
+def _workload(dataset: Dataset, config: Config) -> Workload:
+    schema = dataset.schema
+    sizes = tuple(sorted(min(max(n, 1), config.max_levels) for n in schema.n_levels))
+    n_bytes = len(dataset.sample) * (schema.n_numbers + len(sizes) + config.k) * BYTES_PER_CELL
+    shape = dataset.n_rows, schema.n_numbers, sizes, max(dataset.n_classes, 1)
+    return Workload(config, config, config.n_bags, *shape, n_bytes)

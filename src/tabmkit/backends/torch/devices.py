@@ -44,20 +44,31 @@ def usable_gpu(n_bytes: int = 0, precision: str = "auto") -> torch.device | None
     """
     if not torch.cuda.is_available():
         return None
-    try:
+    with passing_over():
         device = choose_device("cuda")
-        free = _try_out(device, choose_dtype(precision, device))
-        if free >= n_bytes:
-            return device
-        reason = f"it has {free / 1e9:.1f} GB free, and the fit may need {n_bytes / 1e9:.1f}"
-    except (RuntimeError, ValueError) as error:
-        reason = str(error).partition("\n")[0].rstrip(".")
-    warnings.warn(
-        f"The GPU cannot be used ({reason}), so the CPU trains. Set device='cpu' or device='cuda' "
-        "to choose yourself.",
-        stacklevel=2,
-    )
+        if (free := _try_out(device, choose_dtype(precision, device))) < n_bytes:
+            raise MemoryError(
+                f"it has {free / 1e9:.1f} GB free, and the fit may need {n_bytes / 1e9:.1f}"
+            )
+        return device
     return None
+
+
+@contextmanager
+def passing_over() -> Iterator[None]:
+    """Turns a GPU's failure in a trial into a warning."""
+    try:
+        yield
+    except (RuntimeError, ValueError, MemoryError) as error:
+        warnings.warn(
+            f"The GPU cannot be used ({first_sentence(error)}), so the CPU trains. Set "
+            "device='cpu' or device='cuda' to choose yourself.",
+            stacklevel=2,
+        )
+
+
+def first_sentence(error: Exception) -> str:
+    return str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
 
 
 def _try_out(device: torch.device, dtype: torch.dtype) -> int:

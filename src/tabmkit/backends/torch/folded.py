@@ -5,6 +5,7 @@ folded into the weight, wide one-hot features are looked up, and so are the bins
 embedding.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -45,7 +46,7 @@ class Folded:
         # Where each feature's levels start among the narrow levels, or among the wide ones.
         self.starts = (starts - is_wide * sizes[~is_wide].sum()).to(device)
 
-    def __call__(self, weights: dict[str, Tensor], numeric: Tensor, codes: Tensor) -> Tensor:
+    def __call__(self, weights: Mapping[str, Tensor], numeric: Tensor, codes: Tensor) -> Tensor:
         x = numeric if self.embed is None else self.embed(numeric).flatten(-2)
         x = x.to(weights["head.weight"].dtype)
         for depth in range(self.spec.n_blocks):

@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabmkit.backends.torch.devices import turn
+from tabmkit.backends.torch.devices import first_sentence, turn
 from tabmkit.backends.torch.folded import FoldedStep
 
 MOST_STEPS_AT_ONCE = 128
@@ -143,7 +143,7 @@ class GraphStep(FoldedStep):
                     return replay
                 reason = "its result differs from the plain step's"
             except RuntimeError as error:
-                reason = str(error).partition("\n")[0].rstrip(".")
+                reason = first_sentence(error)
             # A capture that breaks off leaves its generator unusable.
             self.generator = torch.Generator(self.device).set_state(noise)
             self.signals.capture_failed.set()

@@ -57,8 +57,7 @@ class TorchStep(Step):
         if self.device.type == "cuda":
             self.generator = torch.cuda.default_generators[self.device.index]
             if spec is not None:
-                n_rows = GPU_VALUES_AT_ONCE // (spec.k * max(spec.d_in, spec.d_block, spec.d_out))
-                self.n_predicted_at_once = max(self.n_predicted_at_once, n_rows)
+                self.n_predicted_at_once = rows_at_once(spec)
 
     def train(
         self,
@@ -176,6 +175,11 @@ class TorchStep(Step):
             _copy_from(self.parameters.by_name(flat), state[name])
         if (noise := state.get("noise", {}).get(self.device.type)) is not None:
             self.generator.set_state(torch.from_numpy(noise))
+
+
+def rows_at_once(spec: NetworkSpec) -> int:
+    """How many rows a GPU predicts in one pass."""
+    return max(GPU_VALUES_AT_ONCE // (spec.k * max(spec.d_in, spec.d_block, spec.d_out)), 256)
 
 
 def _to_numpy(tensors: dict[str, Tensor]) -> Weights:
