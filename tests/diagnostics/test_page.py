@@ -112,7 +112,7 @@ def test_a_wide_table_lists_every_column_within_a_budget(page_of, monkeypatch):
     assert set(wide.columns) <= set(page.texts)
     assert sum(attributes.get("class") == "bar" for _, attributes in page.tags) == 20
     assert "1 shuffle of 100 rows" in page.text
-    assert "8 background rows" in page.text and "one of 20 rows" in page.text
+    assert "one of 20 rows" in page.text
 
 
 def test_one_row_is_enough_even_where_the_metric_is_undefined(page_of):

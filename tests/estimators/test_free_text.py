@@ -73,13 +73,6 @@ def test_a_stored_model_gives_the_text_as_its_reason(model, new, tmp_path):
     assert np.abs(values).sum((0, 2)).argmax() == model.feature_importances_.argmax() == 0
 
 
-def test_background_tokens_beyond_the_vocabulary_are_refused(model):
-    rows = model.predictor_.background
-    beyond = replace(rows, texts=np.full(rows.texts.shape, b"\xff\xff", object))
-    with pytest.raises(ValueError, match="the background"):
-        check_model(replace(model.predictor_, background=beyond))
-
-
 def test_a_bag_that_does_not_fit_its_column_is_refused(model):
     part, *others = model.predictor_.parts
     bag = part.encoder.blocks["bags"][0]

@@ -56,10 +56,9 @@ def test_names_and_parameters(interface, observations):
 
 def test_commands_and_flags(interface, observations):
     found = breaks(observations.commands(), interface["commands"])
-    # The changelog gives the upgrade step for this default.
-    assert [
-        each for each in found if "formulas was flag, default False, and is flag" not in each
-    ] == []
+    # The changelog gives the upgrade steps for these defaults.
+    changed = "formulas was flag, default False, and is flag", "--permutations was value, default 2"
+    assert [each for each in found if not any(text in each for text in changed)] == []
 
 
 def test_fitted_attributes(release, interface, observations):

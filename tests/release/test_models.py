@@ -9,6 +9,7 @@ import pytest
 
 import tabmkit
 from tabmkit import Predictor
+from tabmkit.runtime.explanation import output_names
 
 MODELS = sorted(Path(__file__).parent.glob("*/models/*.tabm"))
 # Networks run in float32, whose last digits depend on the kernel. Targets are of order 1.
@@ -77,3 +78,14 @@ def test_the_command_line_answers_the_same(path, rows_path, expected, observatio
 def test_the_onnx_export_is_the_same(path, rows_path, expected, observations, tmp_path):
     now = observations.onnx_model(Predictor.load(path), pd.read_csv(rows_path), tmp_path)
     assert_kept(now, expected["onnx"])
+
+
+def test_a_background_of_rows_becomes_centres(path, rows_path, tmp_path):
+    predictor, rows = Predictor.load(path), pd.read_csv(rows_path)[:3]
+    assert (predictor.background is not None) == (b"background.numbers" in path.read_bytes())
+    if predictor.background is not None:
+        predictor.save(again := tmp_path / "again.tabm")
+        assert b"background.numbers" not in again.read_bytes()
+        why = Predictor.load(again).explain(rows, output_names(predictor)[0])
+        expected = predictor.explained_output(predictor.schema.read(rows))[:, 0]
+        assert_kept((why.base_values + why.values.sum(axis=1)).tolist(), expected.tolist())

@@ -1,12 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
-
-from tabmkit import Predictor
-from tabmkit.runtime.background import choose_background
-from tabmkit.runtime.shapley import Explainer
-from tabmkit.tables import infer_schema
+from numpy.testing import assert_allclose
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -20,8 +17,10 @@ def predicted(predictor, X):
 
 
 def test_few_columns_equal_the_exact_explainer_of_shap(draw_predictor, draw_frame):
-    shap, X = pytest.importorskip("shap"), draw_frame(12, seed=1)
-    predictor = draw_predictor("multiclass").with_background(X[3:])
+    shap, X = pytest.importorskip("shap"), draw_frame(12, seed=1).drop(columns="plan")
+    predictor = draw_predictor("multiclass", X=draw_frame(200)[list(X)])
+    # Without the floor, each of a few rows is a centre.
+    predictor = replace(predictor, metadata={"params": {"min_support": 1}}).with_background(X[3:])
 
     def of_sources(sources):  # each cell says which row of X its value comes from
         cells = {name: X[name].to_numpy()[sources[:, at].astype(int)] for at, name in enumerate(X)}
@@ -66,46 +65,25 @@ def test_sampled_values_err_as_much_as_they_state(draw_predictor):
         )
 
 
-def test_sampling_is_exact_for_pairs_in_blocks_of_any_size(monkeypatch):
-    monkeypatch.setattr("tabmkit.runtime.shapley.BLOCK_VALUES", 500)
-    monkeypatch.setattr("tabmkit.runtime.background.MIXED_CELLS", 1000)
-    schema, table = infer_schema(numbers(12))
-    rows, background = table.take(slice(5)), table.take(slice(5, 15))
-    explainer = Explainer(lambda t: t.numbers[:, :1] * t.numbers[:, 1:2], schema, background)
-    x, b = rows.numbers[:, None], background.numbers
-    expected = np.zeros((5, 12))
-    expected[:, :2] = ((x - b)[..., :2] * (x + b)[..., 1::-1] / 2).mean(axis=1)
-    assert_allclose(explainer.explain(rows)[:, :, 0, 0], expected, atol=1e-12)
+def test_values_do_not_depend_on_the_other_rows(draw_predictor, monkeypatch):
+    X = numbers(12)
+    predictor = draw_predictor("regression", X=X).with_background(X, max_rows=3)
+    together = predictor.shap_values(X[:4])[0]
+    monkeypatch.setattr("tabmkit.runtime.columns.TILE_VALUES", 1)
+    assert_allclose(predictor.shap_values(X[:4])[0], together, atol=1e-5)
 
 
-def test_a_background_has_nearly_the_mean_prediction():
-    _, table = infer_schema(np.random.default_rng(0).normal(size=(500, 1)))
-    rows = choose_background(lambda t: t.numbers, table)
-    assert len(rows) == 64
-    assert rows.numbers.mean() == pytest.approx(table.numbers.mean(), abs=0.02)
+def test_progress_shows_on_a_terminal_or_on_request(draw_predictor, capsys, monkeypatch):
+    monkeypatch.setattr("tabmkit.runtime.columns.TILE_VALUES", 1)
+    predictor = draw_predictor(X=numbers(2)).with_background(numbers(2), max_rows=1)
 
+    def shown(**arguments):
+        predictor.shap_values(numbers(2)[:3], **arguments)
+        return capsys.readouterr().err
 
-def test_the_file_keeps_the_background_unless_it_is_removed(draw_predictor, draw_frame, tmp_path):
-    X, path = draw_frame(9), tmp_path / "model.tabm"
-    (predictor := draw_predictor().with_background(X)).save(path)
-    record = X.iloc[0].to_dict()
-    assert_array_equal(
-        Predictor.load(path).shap_values(record)[0], predictor.shap_values(record)[0]
-    )
-    predictor.with_background(None).save(path)
-    assert b"background." not in path.read_bytes()
-    with pytest.raises(ValueError, match=r"with_background.*--background"):
-        Predictor.load(path).shap_values(X)
-
-
-@pytest.mark.parametrize("damage", [{"codes": 99}, {"codes": -2}, {"numbers": np.inf}])
-def test_an_impossible_background_is_refused(damage, draw_predictor, draw_frame, tmp_path):
-    predictor = draw_predictor().with_background(draw_frame(9))
-    for name, value in damage.items():
-        getattr(predictor.background, name)[0, 0] = value
-    predictor.save(tmp_path / "model.tabm")
-    with pytest.raises(ValueError, match="damaged: the background"):
-        Predictor.load(tmp_path / "model.tabm")
+    assert "100%" in shown(progress=True) and not shown()
+    monkeypatch.setenv("FORCE_COLOR", "1")  # Rich then takes any stream for a terminal.
+    assert "100%" in shown() and not shown(progress=False)
 
 
 def test_mistakes_are_explained(draw_predictor, draw_frame):
@@ -118,9 +96,3 @@ def test_mistakes_are_explained(draw_predictor, draw_frame):
         predictor.with_background(X[:0])
     with pytest.raises(ValueError, match="max_rows"):
         predictor.with_background(X, max_rows=0)
-
-
-def test_a_table_of_constants_has_no_reasons():
-    schema, table = infer_schema(np.ones((3, 2)))
-    found = Explainer(lambda rows: np.ones((len(rows), 1)), schema, table).explain(table)
-    assert_array_equal(found, np.zeros((3, 2, 1, 2)))

@@ -1,5 +1,6 @@
 """`tabmkit explain`, which like `predict` loads neither torch nor scikit-learn."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Annotated, Any
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from tabmkit.runtime import Predictor
+    from tabmkit.tables import TypedTable
 
 # Finding the sampling error doubles a row's cost, so only the first rows pay for it.
 ROWS_FOR_ERROR = 20
@@ -36,13 +38,26 @@ def explain(
     top: Annotated[int, Option(metavar="N", min=1, help="How many reasons a row gets.")] = 3,
     output: OutputTable = None,
     keep: Kept = None,
+    sign: Annotated[
+        int | None,
+        Option(metavar="+1|-1", help="Give only reasons that raise, or lower, the prediction."),
+    ] = None,
+    group: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=A,B", help="Count these columns as one reason. May be repeated."),
+    ] = None,
+    explained: Annotated[
+        str | None,
+        Option("--class", "--target", metavar="NAME", help="The class, target or quantile."),
+    ] = None,
     background: Annotated[
         str | None,
-        Option(metavar="DATA", help="Compare with these rows, not with those in the model."),
+        Option(metavar="DATA", help="Compare with these rows, not with those of training."),
     ] = None,
     permutations: Annotated[
-        int, Option(metavar="N", help="An even number. More is slower, with less sampling error.")
-    ] = 2,
+        int | None,
+        Option(metavar="N", help="Give Shapley values, which is slower. An even number of orders."),
+    ] = None,
     as_json: AsJson = False,
     escape_formulas: EscapeFormulas = True,
     encoding: Encoding = None,
@@ -51,8 +66,7 @@ def explain(
 ) -> None:
     """Give each row's top reasons, and each column's importance over all rows.
 
-    A reason's effect is its column's Shapley value: how far it moves the row's prediction from
-    the mean prediction for the background rows.
+    A reason's effect is how far its column moves the row's prediction from the mean prediction.
     """
     from tabmkit.io import check_destination
     from tabmkit.io.files.several import joined
@@ -65,8 +79,8 @@ def explain(
     if background is not None:
         given = TableFile(background, encoding, decimal, day_first)
         predictor = predictor.with_background(joined(list(given.batches())))
-    reasons = _Reasons(predictor, top, permutations)
-    size = max(1, MAX_OUTPUT_CELLS // (len(predictor.schema.columns) * len(reasons.base)))
+    reasons = _Reasons(predictor, top, sign, group or [], explained, permutations)
+    size = max(1, MAX_OUTPUT_CELLS // (len(reasons.names) * len(predictor.explainer.base)))
     rows = {}
     with closing(TableFile(data, encoding, decimal, day_first).batches()) as batches:
         results = (reasons.of(batch, keep or []) for batch in split_batches(size, batches))
@@ -86,65 +100,92 @@ def explain(
 class _Reasons:
     """Explains batch after batch, and keeps the sums behind the importances."""
 
-    def __init__(self, predictor: "Predictor", top: int, n_permutations: int) -> None:
-        import numpy as np
+    def __init__(
+        self,
+        predictor: "Predictor",
+        top: int,
+        sign: int | None,
+        groups: list[str],
+        explained: str | None,
+        n_permutations: int | None,
+    ) -> None:
+        from tabmkit.runtime.explanation import find_output
+        from tabmkit.runtime.shapley import Shapley
 
-        self.predictor, self.explainer = predictor, predictor.explainer(n_permutations)
-        self.used = [at for at, c in enumerate(predictor.schema.columns) if c.kind != "ignored"]
-        self.top, self.base = min(top, len(self.used)), self.explainer.base
-        self.n_rows, self.n_lines, self.totals = 0, 0, np.zeros(len(self.used))
+        self.predictor, self.explainer = predictor, predictor.explainer
+        self.shapley = None if n_permutations is None else Shapley(self.explainer, n_permutations)
+        self.top, self.sign = min(top, max(len(predictor.schema.used), 1)), sign
+        self.names = [column.name for column in predictor.schema.columns]
+        self.groups: dict[str, list[str]] = {}
+        for given in groups:
+            name, _, listed = given.partition("=")
+            if not (name and listed):
+                raise ValueError(f"Write --group as NAME=COLUMN,COLUMN, not as {given!r}.")
+            members = [listed] if listed in self.names else listed.split(",")
+            self.groups.setdefault(name.strip(), []).extend(members)
+        # A row gets a line for each of these. None is its likeliest class.
+        self.outputs: list[int | None] = [*range(len(self.explainer.base))]
+        if explained is not None or predictor.target.classes is not None:
+            self.outputs = [find_output(predictor, explained)]
+        self.n_rows, self.totals = 0, Counter[str]()
         self.error: float | None = None
 
     def of(self, batch: "pa.Table", keep: list[str]) -> dict[str, Any]:
         """A line for each row's explained output, with its largest effects first."""
         import numpy as np
 
+        from tabmkit.runtime.explanation import Explanation
+
         table = self.predictor.schema.read(batch)
-        prediction = self.explainer.predict(table)
-        rows, outputs = self._explained(prediction)
-        effects = self.explainer.explain(table)[rows, :, outputs, 0][:, self.used]
-        if self.error is None and len(table) and not self.explainer.is_exact:
-            first = self.explainer.explain(table.take(slice(ROWS_FOR_ERROR)), with_errors=True)
-            lines = rows < ROWS_FOR_ERROR
-            errors = first[rows[lines], :, outputs[lines], 1][:, self.used]
-            self.error = float(np.sqrt(np.square(errors).mean()))
-        order = np.argsort(-np.abs(effects), axis=1, kind="stable")
-        ranked = np.take_along_axis(effects, order, axis=1)
-        columns = {
-            "row": self.n_rows + rows + 1,
-            **self._predicted(prediction, rows, outputs),
-            "base": self.base[outputs],
-        }
-        names = np.array([column.name for column in self.predictor.schema.used], object)
-        for rank in range(self.top):
-            columns[f"column_{rank + 1}"] = names[order[:, rank]]
-            columns[f"value_{rank + 1}"] = self._cells(batch, rows, order[:, rank])
-            columns[f"effect_{rank + 1}"] = ranked[:, rank]
-        columns["other_effects"] = ranked[:, self.top :].sum(axis=1)
-        self.n_rows, self.n_lines = self.n_rows + len(table), self.n_lines + len(rows)
-        self.totals += np.abs(effects).sum(axis=0)
+        prediction = self.predictor.explained_output(table)
+        rows = np.arange(len(table)).repeat(len(self.outputs))
+        outputs = np.tile([output or 0 for output in self.outputs], len(table))
+        outputs = prediction.argmax(axis=1) if None in self.outputs else outputs
+        effects, base = self._effects(table, rows, outputs)
+        why = Explanation(effects, base, self.names, self._cells(batch)[rows], outputs)
+        columns = {"row": self.n_rows + rows + 1} | self._predicted(prediction, rows, outputs)
+        columns["base"] = base
+        for name, values in why.ranked(self.top, self.sign, self.groups).items():
+            is_text = values.dtype == object
+            texts = ["" if cell is None else str(cell) for cell in values] if is_text else None
+            columns[name] = np.array(texts, object) if is_text else np.nan_to_num(values)
+        names, effects, _ = why.grouped(self.groups)
+        self.n_rows += len(table)
+        self.totals.update(dict(zip(names, np.abs(effects).sum(axis=0).tolist(), strict=True)))
         return with_kept(batch.take(rows) if keep else batch, keep, columns)
 
     def overall(self) -> dict[str, Any]:
-        means = (self.totals / max(self.n_lines, 1)).tolist()
-        by_name = zip((column.name for column in self.predictor.schema.used), means, strict=True)
+        n_lines = max(self.n_rows * len(self.outputs), 1)
+        shown = {*self.groups, *(column.name for column in self.predictor.schema.used)}
         return {
             "n_rows": self.n_rows,
-            "n_background_rows": len(self.explainer.background),
-            "is_exact": self.explainer.is_exact,
-            "standard_error": self.error or 0.0,
-            "importances": dict(sorted(by_name, key=lambda pair: -pair[1])),
+            "n_background_rows": len(self.explainer.weights),
+            "is_exact": self.shapley is not None and self.shapley.is_exact,
+            "standard_error": self.shapley and (self.error or 0.0),
+            "importances": {
+                name: total / n_lines for name, total in self.totals.most_common() if name in shown
+            },
         }
 
-    def _explained(self, prediction: "np.ndarray") -> tuple["np.ndarray", "np.ndarray"]:
-        """Each line's row and output: the second of two classes, the likeliest of more, or every
-        target and quantile."""
+    def _effects(
+        self, table: "TypedTable", rows: "np.ndarray", outputs: "np.ndarray"
+    ) -> tuple["np.ndarray", "np.ndarray"]:
+        """Each line's effects (lines, columns) and base."""
         import numpy as np
 
-        if self.predictor.target.classes is None:
-            return np.divmod(np.arange(prediction.size), prediction.shape[1])
-        rows = np.arange(len(prediction))
-        return rows, np.ones_like(rows) if prediction.shape[1] == 2 else prediction.argmax(axis=1)
+        from tabmkit.runtime.rescale import quick_reasons
+
+        if self.shapley is None:
+            found = [quick_reasons(self.explainer, table, output) for output in self.outputs]
+            effects, base, _ = (np.stack(each, axis=1) for each in zip(*found, strict=True))
+            return effects.reshape(len(rows), len(self.names)), base.ravel()
+        if self.error is None and len(table) and not self.shapley.is_exact:
+            first = self.shapley.explain(table.take(slice(ROWS_FOR_ERROR)), with_errors=True)
+            lines = rows < ROWS_FOR_ERROR
+            errors = first[rows[lines], :, outputs[lines], 1][:, self.explainer.is_used]
+            self.error = float(np.sqrt(np.square(errors).mean()))
+        values = self.shapley.explain(table, progress=None)
+        return values[rows, :, outputs, 0], self.explainer.base[outputs]
 
     def _predicted(
         self, prediction: "np.ndarray", rows: "np.ndarray", outputs: "np.ndarray"
@@ -170,17 +211,17 @@ class _Reasons:
             "prediction": numbers
         }
 
-    def _cells(self, batch: "pa.Table", rows: "np.ndarray", used: "np.ndarray") -> "np.ndarray":
-        """As text, since each line may show another column."""
+    def _cells(self, batch: "pa.Table") -> "np.ndarray":
+        """As the file has them, (rows, columns)."""
         import numpy as np
 
         from tabmkit.io.frames import as_frame
 
+        cells = np.full((batch.num_rows, len(self.names)), None)
         positions = self.predictor.schema.positions(as_frame(batch))
-        cells = (
-            batch.column(positions[at])[row].as_py() for row, at in zip(rows, used, strict=True)
-        )
-        return np.array(["" if cell is None else str(cell) for cell in cells], object)
+        for at, position in zip(np.flatnonzero(self.explainer.is_used), positions, strict=True):
+            cells[:, at] = np.fromiter(batch.column(position).to_pylist(), object)
+        return cells
 
 
 def _records(columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -195,11 +236,9 @@ def _lines(overall: dict[str, Any]) -> list[str]:
     lines = aligned([("Column", "Mean size of its effect"), *importances[:MAX_COLUMN_LINES]])
     if len(importances) > MAX_COLUMN_LINES:
         lines.append(f"and {len(importances) - MAX_COLUMN_LINES:,} more; --json lists them all.")
-    error = number(overall["standard_error"])
-    method = "exact" if overall["is_exact"] else f"sampled, with a standard error of about {error}"
-    against = counted(overall["n_background_rows"], "background row")
-    return [
-        *lines,
-        "",
-        f"{counted(overall['n_rows'], 'row')} against {against}. Effects are {method}.",
-    ]
+    rows = counted(overall["n_rows"], "row")
+    if (error := overall["standard_error"]) is None:
+        return [*lines, "", f"Explained {rows}."]
+    sampled = f"sampled, with a standard error of about {number(error)}"
+    method = "exact" if overall["is_exact"] else sampled
+    return [*lines, "", f"Explained {rows}. The Shapley values are {method}."]

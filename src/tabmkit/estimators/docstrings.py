@@ -145,7 +145,8 @@ member_weights_ : ndarray of shape (n_members_,)
 predictor_ : Predictor
     The model as NumPy arrays, which predicts without PyTorch or scikit-learn.
 feature_importances_ : ndarray of shape (n_features_in_,)
-    How far each column moves the prediction for the background rows, as shares that sum to 1.
+    How far each column moves the prediction, as shares that sum to 1. The method
+    `feature_importance` measures how much each lowers the error on rows that you give.
     They are computed when first read.
 n_features_in_ : int
     The number of columns seen during `fit`.

@@ -13,6 +13,7 @@ from tabmkit.estimators.docstrings import with_sections
 from tabmkit.fitting.pruning import prune_model
 from tabmkit.optional_torch import has_torch
 from tabmkit.runtime import Predictor, background
+from tabmkit.runtime.explanation import Explanation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -137,7 +138,8 @@ class FittedMixin:
     ) -> "pd.DataFrame":
         """Measure how much worse the metric gets when a column is shuffled.
 
-        Pass rows that `fit` never saw.
+        Pass rows that `fit` never saw. `feature_importances_` needs no rows, but says only how
+        far a column moves the prediction, whether for better or worse.
 
         Parameters
         ----------
@@ -164,25 +166,36 @@ class FittedMixin:
         check_scalar(max_rows, "max_rows", Integral, min_val=2)
         return feature_importance(predictor, X, y, metric, n_repeats, max_rows, random_state)
 
+    def explain(self, X: Any, output: Any = None) -> Explanation:
+        return self._predictor().explain(X, output)
+
+    explain.__doc__ = Predictor.explain.__doc__
+
     def shap_values(
-        self, X: Any, *, n_permutations: int = 2, return_std: bool = False
+        self,
+        X: Any,
+        *,
+        n_permutations: int = 2,
+        return_std: bool = False,
+        progress: bool | None = None,
     ) -> tuple[np.ndarray, ...]:
-        predictor = self._predictor()
-        return predictor.shap_values(X, n_permutations=n_permutations, return_std=return_std)
+        return self._predictor().shap_values(
+            X, n_permutations=n_permutations, return_std=return_std, progress=progress
+        )
 
     shap_values.__doc__ = Predictor.shap_values.__doc__
 
     def with_background(self, X: Any, max_rows: int = 64) -> Self:
-        """Replace or remove the rows that `shap_values` compares with.
+        """Replace or remove the background, which explanations compare a row with.
 
-        A fit keeps 64 of its rows for this, without their targets, and the model file holds them.
+        The model keeps weighted centres of clusters of these rows, and none of the rows.
 
         Parameters
         ----------
         X : data frame, array, list of dicts or None
-            Rows with the columns of training. None leaves the model without any.
+            Rows with the columns of training. None leaves the model without a background.
         max_rows : int, default=64
-            From more rows, this many are chosen, spread evenly over their predictions.
+            The largest number of centres. The time of an explanation grows with it.
 
         Returns
         -------
@@ -244,9 +257,7 @@ class FittedMixin:
         return on_device(predictor, self.device)
 
     def __dir__(self) -> list[str]:
-        """A notebook reads every listed attribute to show a model, and importances take time."""
-        names = set(object.__dir__(self)) - {"feature_importances_"}
-        return [name for name in names if hasattr(self, name)]
+        return [name for name in object.__dir__(self) if hasattr(self, name)]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "predictor_")
@@ -283,7 +294,8 @@ class FittedMixin:
     def feature_importances_(self) -> np.ndarray:
         if self.predictor_.background is None:
             raise AttributeError(background.MISSING)
-        return self.predictor_._importances.copy()
+        sizes = self.predictor_.background.importances
+        return sizes / (sizes.sum() or 1)
 
     @property
     def n_features_in_(self) -> int:

@@ -97,12 +97,18 @@ class Ramps:
 
     def transform(self, table: TypedTable) -> np.ndarray:
         """float64 (rows, ramps)"""
+        return self.multiplied(self.lines(table))
+
+    def lines(self, table: TypedTable) -> np.ndarray:
         x, (low, high, start, end) = table.numbers[:, self.columns], self.points
         lines = start + (x.clip(low, high) - low) / (high - low) * (end - start)
         lines[np.isnan(x)] = 0
-        if len(self.products):
-            lines[:, self.products] *= lines[:, len(self) :]
-        return lines[:, : len(self)]
+        return lines
+
+    def multiplied(self, lines: np.ndarray) -> np.ndarray:
+        ramps = lines[..., : len(self)].copy()
+        ramps[..., self.products] *= lines[..., len(self) :]
+        return ramps
 
 
 Line = tuple[float, ...]  # as in `Lines.points`

@@ -10,8 +10,7 @@ from tabmkit.fitting.cross_validation import CrossValidation
 from tabmkit.fitting.intervals import with_intervals
 from tabmkit.fitting.progress import Monitor
 from tabmkit.fitting.quantiles import quantile_correction
-from tabmkit.runtime import Predictor
-from tabmkit.runtime.background import choose_background
+from tabmkit.runtime import Predictor, background
 
 
 def assemble(
@@ -46,8 +45,7 @@ def assemble(
     )
     held_out, y_pred = cv.predicted(y_pred)
     predictor = with_intervals(predictor, held_out.table, held_out.y, y_pred * factor + shift)
-    background = choose_background(predictor.average_output, dataset.sample.table)
-    predictor = replace(predictor, background=background)
+    predictor = background.fitted(predictor, dataset)
     report["fit_seconds"] = monitor.budget.elapsed
     return predictor
 

@@ -48,6 +48,8 @@ def is_pandas(value: Any, kind: str) -> bool:
 
 
 def as_frame(X: Any) -> Frame:
+    if isinstance(X, Frame):
+        return X
     if isinstance(X, str | PathLike):
         raise ValueError(f"Expected a table, got the path {str(X)!r}. Read it with read_table.")
     if is_pandas(X, "DataFrame"):

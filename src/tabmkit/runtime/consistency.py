@@ -41,7 +41,7 @@ def check_model(model: Model) -> None:
     total_weight = sum(pipeline.member_weights.sum() for pipeline in model.parts)
     _need(abs(total_weight - 1) < 1e-6, "the sum of weights")
     if model.background is not None:
-        _check_background(model.background, schema)
+        _check_background(model, *model.background[:2])
     checked_threshold(model.decision_threshold, target.n_choices)
     if (calibration := model.calibration) is not None:
         if (classes := calibration.classes) is not None:
@@ -65,7 +65,20 @@ def _check_schema(schema: Schema) -> None:
         _need(len(column.numbers) == column.n_numbers, f"the width of a {column.kind} column")
 
 
-def _check_background(rows: TypedTable, schema: Schema) -> None:
+def _check_background(model: Model, weights: np.ndarray, importances: np.ndarray) -> None:
+    n, what = len(weights), "the background"
+    _check_array(weights, what, (n,))
+    _check_array(importances, what, (len(model.schema.columns),))
+    _need((weights >= 0).all() and abs(weights.sum() - 1) < 1e-6, what)
+    for part in model.parts:
+        _need(part.centres is not None, what)
+        widths = part.network.spec.d_in, len(part.encoder.ramps.columns) + 2, part.encoder.n_numeric
+        for array, width in zip(part.centres or (), widths, strict=True):
+            _check_array(array, what, (n, width))
+
+
+def check_rows(rows: TypedTable, schema: Schema) -> None:
+    """Those that format 2 held as its background."""
     numbers, codes, what = rows.numbers, rows.codes, "the background"
     _need(numbers.dtype == np.float64 and numbers.shape == (len(rows), schema.n_numbers), what)
     _need(codes.dtype == np.int32 and codes.shape == (len(rows), len(schema.n_levels)), what)

@@ -1,6 +1,7 @@
 """Which tensor and which JSON key holds what."""
 
 import json
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,10 @@ from tabmkit.features.encoder import Encoder
 from tabmkit.network.spec import Network
 from tabmkit.objectives.objective import default_objective
 from tabmkit.runtime.conformal import Calibration
-from tabmkit.runtime.model import Model
+from tabmkit.runtime.model import Background, Model
 from tabmkit.runtime.noise import NoiseModel
-from tabmkit.runtime.pipeline import Pipeline
-from tabmkit.tables import Schema, Target, TypedTable
-from tabmkit.tables.tokens import TOKEN_TYPE
+from tabmkit.runtime.pipeline import Pipeline, Points
+from tabmkit.tables import Schema, Target
 
 Tensors = dict[str, np.ndarray]
 Stored = tuple[dict[str, Any], Tensors]
@@ -40,15 +40,29 @@ def pack_model(model: Model) -> Stored:
         "parts": [put(f"parts.{i}", _pack_pipeline(each)) for i, each in enumerate(model.parts)],
         "calibration": calibration and put("calibration", _pack_calibration(calibration)),
         "decision_threshold": model.decision_threshold,
-        "background": model.background and put("background", _pack_rows(model.background)),
+        "background": None,
     }
+    if (background := model.background) and background.is_supported:
+        description["background"] = {"n_centres": len(background.weights)}
+        tensors["background.weights"], tensors["background.importances"], _ = background
+        for i, part in enumerate(model.parts):
+            assert part.centres is not None
+            tensors |= _prefixed(f"parts.{i}.centres", part.centres._asdict())
+    elif background:
+        warnings.warn(
+            f"The background comes from fewer than {model.min_support} rows or groups, which a "
+            "file would give away, so it is left out. To keep one, call with_background on more.",
+            stacklevel=4,
+        )
     if (link := model.objective.link) != default_objective(model.target.task).link:
         description["link"] = link.name
     return description, tensors
 
 
 def unpack_model(description: dict[str, Any], tensors: Tensors) -> Model:
-    calibration, background = description["calibration"], description.get("background")
+    calibration, background = description["calibration"], None
+    if description.get("background"):
+        background = Background(tensors["background.weights"], tensors["background.importances"])
     return Model(
         schema=Schema.from_stored(description["schema"], _under("schema", tensors)),
         target=Target.from_stored(description["target"], _under("target", tensors)),
@@ -62,7 +76,7 @@ def unpack_model(description: dict[str, Any], tensors: Tensors) -> Model:
         if calibration is None
         else _unpack_calibration(calibration, _under("calibration", tensors)),
         decision_threshold=description.get("decision_threshold"),
-        background=background and _unpack_rows(_under("background", tensors)),
+        background=background,
         metadata=json.loads(tensors["metadata"].tobytes()),
     )
 
@@ -77,7 +91,8 @@ def _pack_pipeline(pipeline: Pipeline) -> Stored:
 def _unpack_pipeline(description: dict[str, Any], tensors: Tensors) -> Pipeline:
     encoder, weights = Encoder.from_stored(tensors), _under("network", tensors)
     network = Network.from_stored(description["network"], weights, encoder.cardinalities)
-    return Pipeline(encoder, network, *(tensors[key] for key in PIPELINE_TENSORS))
+    arrays, centres = {key: tensors[key] for key in PIPELINE_TENSORS}, _under("centres", tensors)
+    return Pipeline(encoder, network, **arrays, centres=Points(**centres) if centres else None)
 
 
 def _pack_calibration(calibration: Calibration) -> Stored:
@@ -98,22 +113,6 @@ def _unpack_calibration(description: dict[str, Any], tensors: Tensors) -> Calibr
     )
     classes = tensors["classes"] if description.get("has_classes") else None
     return Calibration(tensors["scores"], description["guaranteed"], noise, classes)
-
-
-def _pack_rows(rows: TypedTable) -> Stored:
-    tensors = {"numbers": rows.numbers, "codes": rows.codes}
-    if rows.texts is not None:
-        tensors["tokens"] = np.frombuffer(b"".join(rows.texts.flat), TOKEN_TYPE)
-        tensors["n_tokens"] = np.vectorize(len)(rows.texts) // TOKEN_TYPE.itemsize
-    return {"n_rows": len(rows)}, tensors
-
-
-def _unpack_rows(tensors: Tensors) -> TypedTable:
-    texts = None
-    if (sizes := tensors.get("n_tokens")) is not None:
-        cells = np.split(tensors["tokens"].astype(TOKEN_TYPE), sizes.cumsum()[:-1])
-        texts = np.array([cell.tobytes() for cell in cells], object).reshape(sizes.shape)
-    return TypedTable(tensors["numbers"], tensors["codes"], texts)
 
 
 def _prefixed(prefix: str, tensors: Tensors) -> Tensors:

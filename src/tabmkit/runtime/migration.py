@@ -10,12 +10,18 @@ from tabmkit.features.feature import Feature
 from tabmkit.features.ramps import Lines
 from tabmkit.features.spikes import Spikes
 from tabmkit.features.text import Bag
+from tabmkit.runtime.background import Embedded, average, with_centres
+from tabmkit.runtime.consistency import check_model, check_rows
+from tabmkit.runtime.layout import unpack_model
+from tabmkit.runtime.model import Model
+from tabmkit.tables.tokens import TOKEN_TYPE
+from tabmkit.tables.typed import TypedTable
 
 Tensors = dict[str, np.ndarray]
 
 
-def migrate(description: dict[str, Any], tensors: Tensors) -> None:
-    """Changes both in place."""
+def migrate(description: dict[str, Any], tensors: Tensors) -> Model:
+    has_rows = description.pop("background", None)
     for column in description["schema"]["columns"]:
         # Format 1 folded its levels, and a cell matches a folded level like any other.
         column.pop("is_exact", None)
@@ -26,6 +32,25 @@ def migrate(description: dict[str, Any], tensors: Tensors) -> None:
         _describe_network(part, own)
         _split_blocks(own)
         tensors |= {prefix + name: tensor for name, tensor in own.items()}
+    model = unpack_model(description, tensors)
+    return _with_centres_of_rows(model, tensors) if has_rows else model
+
+
+def _with_centres_of_rows(model: Model, tensors: Tensors) -> Model:
+    """Format 2 held training rows as its background."""
+    texts = None
+    if (sizes := tensors.get("background.n_tokens")) is not None:
+        cells = np.split(tensors["background.tokens"].astype(TOKEN_TYPE), sizes.cumsum()[:-1])
+        texts = np.array([cell.tobytes() for cell in cells], object).reshape(sizes.shape)
+    rows = TypedTable(tensors["background.numbers"], tensors["background.codes"], texts)
+    check_model(model)
+    check_rows(rows, model.schema)
+    views = [Embedded(model, part) for part in model.parts]
+
+    def predict(table: TypedTable) -> np.ndarray:
+        return average(views, [view.points(table) for view in views])
+
+    return with_centres(model, predict, rows)
 
 
 def _describe_network(part: dict[str, Any], tensors: Tensors) -> None:

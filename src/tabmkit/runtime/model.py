@@ -1,12 +1,22 @@
 """What a model consists of. The file and ONNX are written from this, and `Predictor` runs it."""
 
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tabmkit.objectives.objective import LINKS, Objective, default_objective
 from tabmkit.runtime.conformal import Calibration
 from tabmkit.runtime.pipeline import Pipeline
-from tabmkit.tables import Schema, Target, TypedTable
+from tabmkit.tables import Schema, Target
+
+
+class Background(NamedTuple):
+    """The centres themselves are in the pipelines, since each embeds the rows in its own way."""
+
+    weights: np.ndarray  # (centres); they sum to 1
+    importances: np.ndarray  # (columns): how far another row's cell moves a prediction
+    is_supported: bool = True  # by `min_support` rows, without which no file may hold it
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -19,7 +29,7 @@ class Model:
     link: str | None = None  # a key of `LINKS`, or None for the task's usual one
     calibration: Calibration | None = None
     decision_threshold: float | None = None  # the probability from which the second class wins
-    background: TypedTable | None = None  # the rows that explanations compare with
+    background: Background | None = None  # what explanations compare with
 
     def __getstate__(self) -> dict[str, Any]:
         return {stored.name: getattr(self, stored.name) for stored in fields(self)}
@@ -29,6 +39,11 @@ class Model:
         """Internal: an objective with the fit's link and scaling; the loss itself is not kept."""
         usual = default_objective(self.target.task, self.quantiles)
         return usual if self.link is None else replace(usual, link=LINKS[self.link])
+
+    @property
+    def min_support(self) -> int:
+        """Internal: the fewest rows or groups behind anything that a file holds."""
+        return int(self.metadata.get("params", {}).get("min_support", 3))
 
     @property
     def predicts_scalars(self) -> bool:

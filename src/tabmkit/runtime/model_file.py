@@ -42,9 +42,8 @@ def read_model(path: str | PathLike[str]) -> Model:
         raise _damaged(path, "its checksum does not match its contents")
     try:
         description = json.loads(header["model"])
-        if int(header["format_version"]) < FORMAT_VERSION:
-            migrate(description, tensors)
-        model = unpack_model(description, tensors)
+        is_old = int(header["format_version"]) < FORMAT_VERSION
+        model = (migrate if is_old else unpack_model)(description, tensors)
         check_model(model)
     except KeyError as error:
         raise _damaged(path, f"{error} is missing") from error

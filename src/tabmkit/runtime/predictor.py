@@ -1,7 +1,7 @@
 """A trained model that predicts from raw rows."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from numbers import Integral
 from os import PathLike
 from typing import Any
@@ -12,8 +12,9 @@ from tabmkit.backends.native import core as native
 from tabmkit.backends.native.network import NATIVE_EMBEDDINGS
 from tabmkit.network import forward
 from tabmkit.objectives.metrics import choose_classes, choose_labels
-from tabmkit.runtime import background, conformal
+from tabmkit.runtime import background, conformal, explanation
 from tabmkit.runtime.blocks import map_blocks
+from tabmkit.runtime.columns import Explainer
 from tabmkit.runtime.conformal import Calibration
 from tabmkit.runtime.decisions import checked_threshold
 from tabmkit.runtime.ensemble import Ensemble, Forward, Summary, weighted_spread
@@ -22,7 +23,7 @@ from tabmkit.runtime.model_file import read_model, write_model
 from tabmkit.runtime.native_forward import NativeForward
 from tabmkit.runtime.noise import CONSTANT_NOISE, NoiseModel
 from tabmkit.runtime.pipeline import Pipeline
-from tabmkit.runtime.shapley import Explainer
+from tabmkit.runtime.shapley import Shapley
 from tabmkit.runtime.terms import make_ensemble
 from tabmkit.tables.repeats import hash_rows, warn_of_repeats
 from tabmkit.tables.typed import TypedTable
@@ -325,23 +326,50 @@ class Predictor(Model):
         """
         return replace(self, decision_threshold=checked_threshold(threshold, self.target.n_choices))
 
+    def explain(self, X: Any, output: Any = None) -> explanation.Explanation:
+        """Give each row's reasons: how far each column moves its prediction from the mean one.
+
+        They are quick approximations of `shap_values`, and add up to the prediction.
+
+        Parameters
+        ----------
+        X : dict, list of dicts, data frame or array
+            The rows to explain.
+        output : class, target name or quantile, default=None
+            What to explain. None is the second of two classes, each row's likeliest of more, the
+            only target, or the median.
+
+        Returns
+        -------
+        Explanation
+            With `values` (rows, columns), `base_values` (rows,), `top` and `to_shap`.
+        """
+        return explanation.explain(self.explainer, X, output)
+
     def shap_values(
-        self, X: Any, *, n_permutations: int = 2, return_std: bool = False
+        self,
+        X: Any,
+        *,
+        n_permutations: int = 2,
+        return_std: bool = False,
+        progress: bool | None = None,
     ) -> tuple[np.ndarray, ...]:
         """Split each prediction among the original columns, as Shapley values.
 
-        A row is compared with the model's background rows. With up to six columns the values
-        are exact; with more they are sampled, and still add up.
+        A row is compared with the model's background. With up to six columns the values are
+        exact; with more they are sampled, and still add up. `explain` is much quicker.
 
         Parameters
         ----------
         X : dict, list of dicts, data frame or array
             The rows to explain.
         n_permutations : int, default=2
-            How many orders of the columns to sample for each background row; an even number.
+            The fewest orders of the columns to sample for each centre of the background; even.
             Four times as many halve the error. Where exact values cost no more, they are given.
         return_std : bool, default=False
             Whether to give the values' standard errors too, which takes two more permutations.
+        progress : bool, default=None
+            Whether to show a progress bar. None shows it in a terminal or a notebook.
 
         Returns
         -------
@@ -349,27 +377,27 @@ class Predictor(Model):
             For each column of training, its effect on each class's probability, each target or
             each quantile. ``base + values.sum(axis=1)`` is the prediction.
         base : float or ndarray of shape (outputs,)
-            The mean prediction for the background rows.
+            The mean prediction for the background.
         std : ndarray shaped like `values`
             Only with `return_std`: the error of sampling orders, and 0 where values are exact.
         """
-        explainer = self.explainer(n_permutations)
-        found = map_blocks(self.schema, X, partial(explainer.explain, with_errors=return_std))
+        shapley = Shapley(self.explainer, n_permutations)
+        found = shapley.explain(self.schema.read(X), with_errors=return_std, progress=progress)
         values, std = (self._like_y(found[..., at]).copy() for at in (0, 1))
-        base = self._like_y(explainer.base)[()]
+        base = self._like_y(self.explainer.base).copy()[()]
         return (values, base, std) if return_std else (values, base)
 
     def with_background(self, X: Any, max_rows: int = 64) -> "Predictor":
-        """Replace or remove the rows that `shap_values` compares with.
+        """Replace or remove the background, which explanations compare a row with.
 
-        A fit keeps 64 of its rows for this, without their targets, and the model file holds them.
+        The model keeps weighted centres of clusters of these rows, and none of the rows.
 
         Parameters
         ----------
         X : data frame, array, list of dicts or None
-            Rows with the columns of training. None leaves the model without any.
+            Rows with the columns of training. None leaves the model without a background.
         max_rows : int, default=64
-            From more rows, this many are chosen, spread evenly over their predictions.
+            The largest number of centres. The time of an explanation grows with it.
 
         Returns
         -------
@@ -377,24 +405,18 @@ class Predictor(Model):
             A copy, which predicts the same. The original does not change.
         """
         if X is None:
-            return replace(self, background=None)
+            parts = tuple(replace(part, centres=None) for part in self.parts)
+            return replace(self, parts=parts, background=None)
         if not isinstance(max_rows, Integral) or max_rows < 1:
             raise ValueError(f"max_rows must be a positive integer, but it is {max_rows!r}.")
         if not len(table := self.schema.read(X)):
             raise ValueError("The background has no rows. Give some that are like training's.")
-        rows = background.choose_background(self.average_output, table, max_rows)
-        return replace(self, background=rows)
-
-    def explainer(self, n_permutations: int = 2) -> Explainer:
-        """Internal: Shapley values of typed rows."""
-        if self.background is None:
-            raise ValueError(background.MISSING)
-        return Explainer(self.explained_output, self.schema, self.background, n_permutations)
+        return background.with_centres(self, self.average_output, table, most=int(max_rows))
 
     @cached_property
-    def _importances(self) -> np.ndarray:
-        rows = self.explainer().background
-        return background.swap_importances(self.explained_output, self.schema, rows)
+    def explainer(self) -> Explainer:
+        """Internal: the background, ready for typed rows."""
+        return Explainer(self)
 
     def explained_output(self, table: TypedTable) -> np.ndarray:
         """Internal: what `predict_proba`, or a regressor's `predict`, gives (rows, outputs)."""

@@ -1,23 +1,22 @@
-"""Shapley values of a row's original columns, against background rows.
+"""Shapley values of a row's original columns, against the background's centres.
 
-A coalition's worth is the prediction for a row that has the explained row's cells in the
-coalition's columns and a background row's in the others. Each background row is a game of its
-own, and the values are the mean over those games.
+A coalition's worth is the prediction for a point that has the explained row's inputs in the
+coalition's columns and a centre's in the others. Each centre is a game of its own, and the values
+are the weighted mean over those games. The first block is linear, so a column joins a coalition
+by adding its step there, at a cost that does not grow with the number of columns.
 """
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
-from numbers import Integral
 
 import numpy as np
 
-from tabmkit.runtime.background import Predict, for_all_columns, predict_mixed
-from tabmkit.tables import Schema, TypedTable
+from tabmkit.runtime.columns import Explainer
+from tabmkit.tables import TypedTable
 
 ALWAYS_EXACT_COLUMNS = 6
 MOST_PERMUTATIONS = 1024
-BLOCK_VALUES = 2**21
+# A centre gets `n_permutations` orders for each such share of the weight, or part of one.
+SHARE_PER_DRAW = 1 / 16
 
 
 class _AllCoalitions:
@@ -25,113 +24,93 @@ class _AllCoalitions:
 
     def __init__(self, n_columns: int) -> None:
         self.coalitions = (np.arange(2**n_columns)[:, None] >> np.arange(n_columns)) % 2 == 1
-        self.n_mixes = max(2**n_columns - 2, 0)  # the empty and the full one are known
         n_others = self.coalitions.sum(1, keepdims=True) - self.coalitions
         by_size = np.array([1 / n_columns / math.comb(n_columns - 1, n) for n in range(n_columns)])
         self.weights = np.where(self.coalitions, 1, -1) * by_size[n_others]
 
-    def members(self, games: np.ndarray, mixes: np.ndarray) -> np.ndarray:
-        return self.coalitions[mixes + 1]
+    def mix(self, start: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """(..., 1, width) and (..., columns, width) -> (..., coalitions, width)"""
+        return start + self.coalitions.astype(steps.dtype) @ steps
 
-    def values(self, empty: np.ndarray, mixed: np.ndarray, full: np.ndarray) -> np.ndarray:
-        worth = np.concatenate([empty, mixed, full], axis=2).mean(axis=1)
-        values = self.weights.T @ (worth - worth[:, :1])[:, : len(self.weights)]
-        return np.stack([values, np.zeros_like(values)], axis=-1)
+    def values(self, worth: np.ndarray) -> np.ndarray:
+        """(rows, coalitions, outputs) -> (rows, columns, outputs)"""
+        return self.weights.T @ (worth - worth[:, :1])
 
 
-class _Permutations:
-    """Columns join one by one in a random order, and then in its reverse.
+class _Order:
+    """Columns join one by one in a random order, and then leave in the same one.
 
     Such a pair adds up to the prediction, and is exact where no more than two columns interact.
-    A spare pair serves only the standard error, so that asking for it changes no value.
     """
 
-    def __init__(self, n_columns: int, n_games: int, n_pairs: int, *, has_spare: bool) -> None:
-        orders = np.tile(np.arange(n_columns), (n_pairs + 1, n_games, 1))
-        forward = np.random.default_rng(0).permuted(orders, axis=2)[: n_pairs + has_spare]
-        # When each column joins: (games, permutations, columns)
-        self.turns = np.concatenate([forward, n_columns - 1 - forward]).swapaxes(0, 1)
-        self.n_pairs, self.n_mixes = n_pairs, self.turns.shape[1] * (n_columns - 1)
+    def __init__(self, n_columns: int, *seed: int) -> None:
+        self.order = np.random.default_rng(seed).permutation(n_columns)
 
-    def members(self, games: np.ndarray, mixes: np.ndarray) -> np.ndarray:
-        permutations, turn = np.divmod(mixes, self.turns.shape[2] - 1)
-        return self.turns[games, permutations] <= turn[:, None]
+    def mix(self, start: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        n = len(self.order)
+        mixed = np.empty((*steps.shape[:-2], 2 * n + 1, steps.shape[-1]), steps.dtype)
+        mixed[..., :1, :] = start
+        mixed[..., 1 : n + 1, :] = steps[..., self.order, :]
+        np.negative(mixed[..., 1 : n + 1, :], out=mixed[..., n + 1 :, :])
+        return mixed.cumsum(axis=-2, out=mixed)
 
-    def values(self, empty: np.ndarray, mixed: np.ndarray, full: np.ndarray) -> np.ndarray:
-        n_games, n_permutations, n_columns = self.turns.shape
-        walks = mixed.reshape(len(mixed), n_games, n_permutations, n_columns - 1, mixed.shape[-1])
-        start, end = (np.repeat(each[:, :, None], n_permutations, axis=2) for each in (empty, full))
-        steps = np.diff(walks, axis=3, prepend=start, append=end)
-        gains = np.take_along_axis(steps, self.turns[None, ..., None], axis=3)
-        pairs = np.add(*np.split(gains, 2, axis=2)) / 2
-        values = pairs[:, :, : self.n_pairs].mean(axis=(1, 2))
-        variance = np.zeros_like(values)
-        if pairs.shape[2] > self.n_pairs:
-            variance = pairs.var(axis=2, ddof=1).mean(axis=1) / (n_games * self.n_pairs)
-        return np.stack([values, np.sqrt(variance)], axis=-1)
+    def values(self, worth: np.ndarray) -> np.ndarray:
+        joining, leaving = np.split(np.diff(worth, axis=1), 2, axis=1)
+        return (joining - leaving)[:, np.argsort(self.order)] / 2
 
 
-@dataclass(frozen=True)
-class Explainer:
-    """Every row gets the same permutations, so its values do not depend on the other rows."""
+class Shapley:
+    """Every row gets the same orders, so its values do not depend on the other rows."""
 
-    predict: Predict
-    schema: Schema
-    background: TypedTable
-    n_permutations: int = 2
-
-    def __post_init__(self) -> None:
-        n = self.n_permutations
-        if not isinstance(n, Integral) or n % 2 or not 2 <= n <= MOST_PERMUTATIONS:
+    def __init__(self, explainer: Explainer, n_permutations: int) -> None:
+        n, n_columns = n_permutations, len(explainer.model.schema.used)
+        if not np.issubdtype(type(n), np.integer) or n % 2 or not 2 <= n <= MOST_PERMUTATIONS:
             raise ValueError(
                 f"The number of permutations must be even, from 2 to {MOST_PERMUTATIONS}, since "
                 f"each is also taken in reverse. It is {n!r}."
             )
+        self.explainer, self.n_columns = explainer, n_columns
+        self.is_exact = n_columns <= ALWAYS_EXACT_COLUMNS or 2**n_columns <= n * n_columns
+        self.n_pairs = np.ceil(explainer.weights / SHARE_PER_DRAW).astype(int).clip(1) * (n // 2)
 
-    @property
-    def is_exact(self) -> bool:
-        n_columns = len(self.schema.used)
-        return n_columns <= ALWAYS_EXACT_COLUMNS or 2**n_columns <= self.n_permutations * n_columns
-
-    @property
-    def base(self) -> np.ndarray:
-        return self._background_predictions.mean(axis=0)
-
-    @cached_property
-    def _background_predictions(self) -> np.ndarray:
-        return self.predict(self.background)
-
-    def explain(self, table: TypedTable, *, with_errors: bool = False) -> np.ndarray:
-        """(rows, columns, outputs, 2): each value, and its standard error if that is asked for."""
-        method, empty = self._method(with_errors), self._background_predictions
-        size = max(1, BLOCK_VALUES // (empty.size * max(method.n_mixes, 1)))
-        blocks = [
-            self._explain_block(table.take(slice(start, start + size)), method, empty)
-            for start in range(0, max(len(table), 1), size)
-        ]
-        return for_all_columns(self.schema, np.concatenate(blocks))
-
-    def predictions_per_row(self) -> int:
-        return len(self.background) * self._method(False).n_mixes + 1
-
-    def _method(self, with_errors: bool) -> _AllCoalitions | _Permutations:
-        n_columns, n_pairs = len(self.schema.used), self.n_permutations // 2
-        if self.is_exact:
-            return _AllCoalitions(n_columns)
-        return _Permutations(n_columns, len(self.background), n_pairs, has_spare=with_errors)
-
-    def _explain_block(
-        self, table: TypedTable, method: _AllCoalitions | _Permutations, empty: np.ndarray
+    def explain(
+        self, table: TypedTable, *, with_errors: bool = False, progress: bool | None = False
     ) -> np.ndarray:
-        """The worths that `method` gets are (rows, games, coalitions, outputs)."""
-        shape, n_outputs = (len(table), len(self.background), method.n_mixes), empty.shape[1]
+        """(rows, columns, outputs, 2): each value, and its standard error if that is asked for."""
+        explainer, n = self.explainer, self.n_columns
+        found = np.zeros((len(table), len(explainer.is_used), len(explainer.base), 2))
 
-        def describe(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            rest, mixes = np.divmod(numbers, max(method.n_mixes, 1))
-            rows, games = np.divmod(rest, len(self.background))
-            return rows, games, method.members(games, mixes)
+        def fill(rows: slice) -> None:
+            found[rows, explainer.is_used] = self._explain_tile(table.take(rows), with_errors)
 
-        tables = table, self.background
-        mixed = predict_mixed(self.predict, self.schema, tables, math.prod(shape), describe)
-        first, last = np.broadcast_arrays(empty[None, :, None], self.predict(table)[:, None, None])
-        return method.values(first, mixed.reshape(*shape, n_outputs), last)
+        explainer.in_tiles(fill, len(table), 2**n if self.is_exact else 2 * n + 1, progress)
+        return found
+
+    def _explain_tile(self, table: TypedTable, with_errors: bool) -> np.ndarray:
+        explainer, views = self.explainer, self.explainer.views
+        points = [view.points(table) for view in views]
+        steps = [view.steps(each) for view, each in zip(views, points, strict=True)]
+
+        def play(centre: int, method: _AllCoalitions | _Order) -> np.ndarray:
+            worth: np.ndarray = np.zeros(1)
+            for view, rows, own in zip(views, points, steps, strict=True):
+                start = view.centre_layers[0][:, centre, None, None]
+                first = method.mix(start, own - view.centre_steps[:, centre, None])
+                terms = view.centres.terms[centre]
+                terms = method.mix(terms, (rows.terms - terms)[:, None] * view.terms)
+                flat = first.reshape(len(first), -1, first.shape[-1]), np.concatenate(terms)
+                worth = worth + view.predict(*flat).reshape(*terms.shape[:2], -1)
+            return method.values(np.sort(worth) if explainer.model.quantiles else worth)
+
+        values, variance = np.zeros((2, len(table), self.n_columns, len(explainer.base)))
+        for centre, (weight, n) in enumerate(zip(explainer.weights, self.n_pairs, strict=True)):
+            if self.is_exact:
+                values += weight * play(centre, _AllCoalitions(self.n_columns))
+                continue
+            # A spare pair serves only the standard error, so that asking for it changes no value.
+            orders = (_Order(self.n_columns, centre, draw) for draw in range(n + with_errors))
+            pairs = np.array([play(centre, order) for order in orders])
+            values += weight * pairs[:n].mean(axis=0)
+            if with_errors:
+                variance += weight**2 * pairs.var(axis=0, ddof=1) / n
+        return np.stack([values, np.sqrt(variance)], axis=-1)

@@ -1,6 +1,5 @@
-"""The page's summary of Shapley values, and its partial dependence."""
+"""The page's summary of the rows' reasons, and its partial dependence."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,32 +7,28 @@ import numpy as np
 from tabmkit.diagnostics.explanation import sample_rows
 from tabmkit.diagnostics.page import figures
 from tabmkit.runtime import Predictor
-from tabmkit.runtime.background import choose_background, predict_mixed
-from tabmkit.runtime.shapley import Explainer
+from tabmkit.runtime.background import swapped, with_centres
+from tabmkit.runtime.rescale import quick_reasons
 from tabmkit.tables import TypedTable
 from tabmkit.tables.kinds.category import CategoryColumn
 from tabmkit.tables.kinds.date import DAY, DateColumn
 from tabmkit.tables.kinds.number import NumberColumn
 
 FEWEST_ROWS, MOST_ROWS = 20, 200
-SMALL_BACKGROUND_ROWS = 8
+PREDICTIONS_PER_ROW = 200  # for its reasons and the partial dependences
 N_STRIPS, N_DEPENDENCES = 12, 6
 N_GRID_POINTS, N_LEVELS = 25, 8
 
 
 def describe_reasons(predictor: Predictor, table: TypedTable, n_predictions: int) -> dict[str, Any]:
     """Takes about `n_predictions`, unless even the fewest rows need more."""
-    schema, predict = predictor.schema, predictor.explained_output
-    background = predictor.background or choose_background(predict, table)
-    explainer = Explainer(predict, schema, background)
-    if n_predictions < FEWEST_ROWS * explainer.predictions_per_row():
-        smaller = choose_background(predict, background, SMALL_BACKGROUND_ROWS)
-        explainer = replace(explainer, background=smaller)
-    n_rows = min(max(n_predictions // explainer.predictions_per_row(), FEWEST_ROWS), MOST_ROWS)
+    schema, has_background = predictor.schema, predictor.background is not None
+    n_rows = min(max(n_predictions // PREDICTIONS_PER_ROW, FEWEST_ROWS), MOST_ROWS)
     rows = table.take(sample_rows(len(table), n_rows))
-    values = explainer.explain(rows)[..., 0]
-    output = _shown_output(predictor, values)
-    effects = values[..., output]
+    if not has_background:
+        predictor = with_centres(predictor, predictor.average_output, rows)
+    output = _shown_output(predictor, rows)
+    effects, bases, _ = quick_reasons(predictor.explainer, rows, output)
     sizes = np.abs(effects).mean(axis=0)
     ranked = [
         at for at in np.argsort(-sizes, kind="stable") if schema.columns[at].kind != "ignored"
@@ -42,11 +37,9 @@ def describe_reasons(predictor: Predictor, table: TypedTable, n_predictions: int
     columns = [schema.columns[at] for at in ranked]
     return {
         "n_rows": len(rows),
-        "n_background_rows": len(explainer.background),
-        "has_background": predictor.background is not None,
-        "is_exact": explainer.is_exact,
+        "has_background": has_background,
         "output": output,
-        "base": explainer.base[output],
+        "base": bases.mean(),
         "reach": reach,
         "strips": [
             (column.name, sizes[at], _dots(effects[:, at] / reach, _ranks(column, rows)))
@@ -56,12 +49,13 @@ def describe_reasons(predictor: Predictor, table: TypedTable, n_predictions: int
     }
 
 
-def _shown_output(predictor: Predictor, values: np.ndarray) -> int:
+def _shown_output(predictor: Predictor, rows: TypedTable) -> int:
     if predictor.quantiles:
         return int(np.abs(np.array(predictor.quantiles) - 0.5).argmin())
     if predictor.target.classes is None:
         return 0
-    return 1 if values.shape[2] == 2 else int(np.abs(values).sum(axis=(0, 1)).argmax())
+    spreads = predictor.average_output(rows).std(axis=0)
+    return 1 if len(spreads) == 2 else int(spreads.argmax())
 
 
 def _ranks(column: Any, rows: TypedTable) -> np.ndarray:
@@ -88,14 +82,9 @@ def _dependences(
     """The mean prediction for `rows` when a column takes, in turn, some of its cells in `table`."""
 
     def means(column: Any, donors: np.ndarray) -> np.ndarray:
-        is_given = np.array([[other is column for other in predictor.schema.used]])
-        outputs = predict_mixed(
-            predictor.explained_output,
-            predictor.schema,
-            (table, rows),
-            len(donors) * len(rows),
-            lambda i: (donors[i // len(rows)], i % len(rows), is_given),
-        )
+        at, each = np.divmod(np.arange(len(donors) * len(rows)), len(rows))
+        mixed = swapped(rows.take(each), column, table.take(donors[at]))
+        outputs = predictor.explained_output(mixed)
         return outputs[:, output].reshape(len(donors), len(rows)).mean(axis=1)
 
     grids = ((column, *_grid(column, table)) for column in columns)

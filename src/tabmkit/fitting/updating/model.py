@@ -23,8 +23,7 @@ from tabmkit.fitting.updating.network import Start, Updated, update_network
 from tabmkit.fitting.workers import Task, open_workers
 from tabmkit.objectives.metrics import get_metric
 from tabmkit.objectives.objective import LOG, Objective, get_objective, log_scaling
-from tabmkit.runtime import Predictor
-from tabmkit.runtime.background import choose_background
+from tabmkit.runtime import Predictor, carry
 from tabmkit.tables.drift import fit_fences
 from tabmkit.tables.new_levels import with_new_levels, without_new_levels
 from tabmkit.tables.repeats import warn_of_repeats
@@ -64,12 +63,11 @@ def update_model(
     networks = _update_networks(cv, start, options, seed, budget)
 
     model = _assemble(cv, old, networks, is_new)
+    model = carry.updated(model, dataset, old, 1 - len(dataset.sample) / lineage.n_rows)
     if is_whole:
         table, lineage = dataset.sample.table, replace(lineage, n_rows=len(dataset.sample))
         schema = replace(model.schema, fences=fit_fences(model.schema.columns, table))
         model = replace(model, schema=schema)
-        if old.background is not None:  # Who removed the rows from the file wants none in it.
-            model = replace(model, background=choose_background(model.average_output, table))
     model.metadata["fit_report"]["fit_seconds"] = budget.elapsed
     added = {"lineage": asdict(lineage), "sketches": joined_sketches(old, dataset)}
     return replace(model, metadata=model.metadata | added)

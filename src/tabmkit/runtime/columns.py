@@ -1,0 +1,91 @@
+"""What both kinds of reasons start from: embedded rows and centres, split by column."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tabmkit.network.forward import apply
+from tabmkit.network.spec import Layer
+from tabmkit.runtime.background import MISSING, Embedded, average
+from tabmkit.runtime.model import Model
+from tabmkit.runtime.parallel import run_all
+from tabmkit.runtime.pipeline import Pipeline, Points
+
+# Rows are taken a tile at a time, whose activations are about this many values.
+TILE_VALUES = 2**18
+
+
+class ByColumn(Embedded):
+    """The columns are `schema.used`. An input that two of them give belongs half to each."""
+
+    def __init__(self, model: Model, part: Pipeline) -> None:
+        super().__init__(model, part)
+        assert part.centres is not None
+        schema, encoder, width = model.schema, part.encoder, part.network.spec.embedding.width
+        sources = [each for each in encoder.sources(schema, "numeric") for _ in range(width)]
+        sources += encoder.sources(schema, "one_hot")
+        used = np.cumsum([column.kind != "ignored" for column in schema.columns]) - 1
+        self.shares = np.array([1 / len(each) for each in sources], np.float32)
+        self.inputs: list[list[int]] = [[] for _ in schema.used]
+        for position, columns in enumerate(sources):
+            for at in columns:
+                self.inputs[used[at]].append(position)
+        owners = {slot: at for at, column in enumerate(schema.used) for slot in column.numbers}
+        offsets = schema.offsets.offset, schema.offsets.exposure
+        of_terms = [owners[slot] for slot in self.ramps.columns]
+        of_terms += [owners[column.numbers[0]] if column else -1 for column in offsets]
+        # Whether each term comes from each column: (columns, terms)
+        self.terms = np.equal.outer(np.arange(len(schema.used)), of_terms)
+        self.centres = part.centres
+        self.centre_layers = self.layers(self.first(self.centres))
+        self.centre_steps = self.steps(self.centres)
+
+    def moved(self, points: Points) -> np.ndarray:
+        """The inputs, measured from the first centre: a column that never differs gives zeros."""
+        return (points.inputs - self.centres.inputs[0]) * self.shares
+
+    def steps(self, points: Points) -> np.ndarray:
+        """What each column adds to the first block, (k, rows, columns, width)."""
+        (weight, _, r, s), moved = self.forward.layers[0], self.moved(points)[None]
+        shape = self.part.network.k, len(points.inputs), len(self.inputs), weight.shape[-1]
+        steps, no_bias = np.empty(shape, np.float32), np.zeros(1, np.float32)
+        for at, own in enumerate(self.inputs):
+            layer = Layer(weight[..., own, :], no_bias, None if r is None else r[:, own], s)
+            steps[:, :, at] = apply(layer, moved[..., own])
+        return steps
+
+
+class Explainer:
+    def __init__(self, model: Model) -> None:
+        if model.background is None:
+            raise ValueError(MISSING)
+        self.model, self.weights = model, model.background.weights
+        self.is_used = np.array([column.kind != "ignored" for column in model.schema.columns])
+        self.views = [ByColumn(model, part) for part in model.parts]
+        own = average(self.views, [view.centres for view in self.views])
+        # Quantiles are sorted last of all, and `unsorted_base` is the base before that.
+        self.unsorted_base = self.weights @ own
+        self.base = self.weights @ np.sort(own) if model.quantiles else self.unsorted_base
+
+    def in_tiles(
+        self, fill: Callable[[slice], None], n_rows: int, passes: int, progress: bool | None = False
+    ) -> None:
+        """A row holds `passes` activations at once. None shows progress on a terminal only."""
+        width = max(part.network.k * part.network.spec.d_block for part in self.model.parts)
+        size = max(1, TILE_VALUES // (width * passes))
+        starts = range(0, n_rows, size)
+        if progress is False or (progress is None and len(starts) < 2):
+            return run_all(lambda start: fill(slice(start, start + size)), starts)
+        from rich.console import Console
+        from rich.progress import Progress
+
+        console = Console(stderr=True)
+        is_off = not (progress or console.is_terminal or console.is_jupyter)
+        with Progress(console=console, disable=is_off, redirect_stdout=False) as bar:
+            task = bar.add_task("Explaining", total=len(starts))
+
+            def step(start: int) -> None:
+                fill(slice(start, start + size))
+                bar.advance(task)
+
+            return run_all(step, starts)
