@@ -22,6 +22,17 @@ LIGHTGBM = {
     "early_stopping_round": 60,
     "verbose": -1,
 }
+STOPPED_LIGHTGBM = {
+    "learning_rate": 0.05,
+    "num_leaves": 127,
+    "feature_fraction": 0.7,
+    "bagging_fraction": 0.8,
+    "bagging_freq": 1,
+    "min_data_in_leaf": 40,
+    "lambda_l2": 2,
+    "cat_smooth": 30,
+    "verbose": -1,
+}
 
 
 def tree_encoder(train: pd.DataFrame) -> Callable[[pd.DataFrame], pd.DataFrame]:
@@ -69,8 +80,7 @@ def fit_lightgbm_bag(train: Dataset, seed: int, threads: int) -> Predict:
 
     encode = tree_encoder(train.X)
     X, y, n_classes = encode(train.X), train.y, train.n_classes
-    many = {"objective": "multiclass", "num_class": n_classes}
-    objective = {0: {"objective": "regression"}, 2: {"objective": "binary"}}.get(n_classes, many)
+    objective = _lightgbm_objective(n_classes)
     kind = KFold if train.groups is None else GroupKFold
     folds = kind(LIGHTGBM_FOLDS, shuffle=True, random_state=seed).split(X, groups=train.groups)
     models = []
@@ -80,7 +90,33 @@ def fit_lightgbm_bag(train: Dataset, seed: int, threads: int) -> Predict:
         validation = rows.create_valid(X.iloc[held], y[held])
         settings = LIGHTGBM | objective | own | {"num_threads": threads}
         models.append(lightgbm.train(settings, rows, 2000, [validation]))
+    return _mean_of(models, encode, n_classes, threads)
 
+
+def fit_stopped_lightgbm(train: Dataset, seed: int, threads: int) -> Predict:
+    """Stopped on the last tenth of the rows, then fitted on all with a tenth more rounds."""
+    import lightgbm
+
+    encode = tree_encoder(train.X)
+    X, y = encode(train.X), train.y
+    order = np.random.default_rng(seed).permutation(len(y))
+    order = order if train.times is None else np.argsort(train.times, kind="stable")
+    fitted, held = np.split(order, [len(y) * 9 // 10])
+    settings = STOPPED_LIGHTGBM | _lightgbm_objective(train.n_classes)
+    settings |= {"seed": seed, "num_threads": threads}
+    rows = lightgbm.Dataset(X.iloc[fitted], y[fitted])
+    validation = rows.create_valid(X.iloc[held], y[held])
+    stopped = lightgbm.train(settings | {"early_stopping_round": 40}, rows, 1500, [validation])
+    model = lightgbm.train(settings, lightgbm.Dataset(X, y), round(1.1 * stopped.best_iteration))
+    return _mean_of([model], encode, train.n_classes, threads)
+
+
+def _lightgbm_objective(n_classes: int) -> dict:
+    many = {"objective": "multiclass", "num_class": n_classes}
+    return {0: {"objective": "regression"}, 2: {"objective": "binary"}}.get(n_classes, many)
+
+
+def _mean_of(models: list, encode: Callable, n_classes: int, threads: int) -> Predict:
     def predict(X: pd.DataFrame) -> np.ndarray:
         mean = np.mean([model.predict(encode(X), num_threads=threads) for model in models], axis=0)
         return np.column_stack([1 - mean, mean]) if n_classes == 2 else mean

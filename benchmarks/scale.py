@@ -18,8 +18,7 @@ from benchmarks.tables import markdown
 from tabmkit import TabMClassifier, TabMRegressor
 from tabmkit.tables import sampling
 from tabmkit.training import disk_rows
-from tabmkit.training.history import Outcome
-from tabmkit.training.loop import Trainer
+from tabmkit.training.loop import Outcome, Trainer
 
 N_COLUMNS, N_FILES = 100, 100
 CAP_BYTES = 4 * 10**9

@@ -8,12 +8,8 @@ import pytest
 
 import tabmkit
 from tabmkit import TabMClassifier, TabMRegressor
-from tabmkit.features.encoder import widen_encoder
-from tabmkit.features.feature import Training
-from tabmkit.fitting.config import Config
 from tabmkit.fitting.dataset import read_dataset
-from tabmkit.fitting.updating.lineage import hold_out
-from tabmkit.fitting.updating.weights import trainable
+from tabmkit.fitting.lineage import certainly_new, hold_out
 from tabmkit.tables.new_levels import with_new_levels
 
 RELEASE = Path(__file__).parents[1] / "release" / "0.1.0"
@@ -74,26 +70,12 @@ def test_one_seed_gives_one_update_on_any_threads(bag):
     np.testing.assert_array_equal(one.predict(NEW[0]), two.predict(NEW[0]))
 
 
-def test_rebuilt_weights_predict_what_the_stored_ones_do(bag):
-    old, config = bag.predictor_, Config(metric="rmse", loss="mse")
-    schema = with_new_levels(old.schema, NEW[0])
-    table, parts = schema.read(NEW[0]), []
-    for part in old.parts:
-        training = Training(table=table, y=NEW[1][:, None], schema=schema, settings=config, seed=0)
-        encoder = widen_encoder(part.encoder, training, left_out=1).encoder
-        assert sum(encoder.cardinalities) > sum(part.encoder.cardinalities)
-        network = trainable(part, encoder)
-        parts.append(replace(part, encoder=encoder, network=network))
-    rebuilt = replace(old, schema=schema, parts=tuple(parts))
-    X = OLD[0].assign(region=np.resize(list(EFFECTS), 600))
-    np.testing.assert_allclose(rebuilt.predict(X), old.predict(X), atol=1e-3)
-
-
 def held_out_rows(model, X, y, **given):
     old = model.predictor_
     known = with_new_levels(old.schema, X), old.target
-    fold, is_new = hold_out(read_dataset(X, y, "regression", known=known, **given), old, 0)
-    return fold, is_new
+    dataset = read_dataset(X, y, "regression", known=known, **given)
+    fold = hold_out(dataset, is_new := certainly_new(old, dataset.sample), 0)
+    return fold, is_new[fold.validation].all()
 
 
 def test_only_rows_that_no_earlier_training_saw_are_scored(bag):

@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 
 from tabmkit.fitting.best import cautious_weights
-from tabmkit.fitting.cross_validation import CrossValidation
 from tabmkit.fitting.dataset import read_dataset
 from tabmkit.fitting.jackknife import blocks
 from tabmkit.fitting.options import FitOptions
+from tabmkit.fitting.plan import Plan
 
 rng = np.random.default_rng(0)
 Y = rng.normal(size=(400, 1))
 DATASET = read_dataset(rng.normal(size=(400, 2)), Y[:, 0], "regression")
-CV = CrossValidation.plan(DATASET, FitOptions().config(DATASET.shape), 0)
+CV = Plan.of(DATASET, FitOptions().config(DATASET.shape), 0)
 
 
 def guesses(spreads):

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from sklearn.datasets import make_friedman1
 
 from tabmkit import TabMRegressor
+from tabmkit.fitting.assembly import out_of_fold
 from tabmkit.fitting.dataset import read_dataset
 from tabmkit.fitting.model import fit_model, prepare
 from tabmkit.fitting.options import FitOptions
@@ -23,7 +24,7 @@ from tabmkit.fitting import bagging
 def stop(*args, **kwargs):
     sys.exit("torch" in sys.modules)
 
-bagging.train_and_refit = stop
+bagging.train_network = stop
 TabMRegressor(device="cpu", checkpoint_dir=sys.argv[1]).fit(*make_friedman1())
 sys.exit("No network was trained.")
 """
@@ -33,10 +34,10 @@ def test_a_fit_needs_no_estimator():
     X, y = make_friedman1(random_state=0)
     settings = {"k": 2, "d_block": 8, "max_epochs": 2, "n_bags": 2}
     options = FitOptions(overrides=settings, device="cpu", random_state=0)
-    predictor, out_of_fold = fit_model(read_dataset(X, y, "regression"), options, Budget.start())
+    predictor, plan, blend = fit_model(read_dataset(X, y, "regression"), options, Budget.start())
     estimator = TabMRegressor(device="cpu", random_state=0, **settings).fit(X, y)
     assert_array_equal(predictor.predict(X), estimator.predict(X))
-    assert_array_equal(out_of_fold, estimator.oof_predictions_)
+    assert_array_equal(out_of_fold(plan, blend), estimator.oof_predictions_)
 
 
 def test_torch_is_not_imported_before_the_first_network(tmp_path):
@@ -48,7 +49,7 @@ def test_a_short_time_limit_validates_on_a_stratified_sample(seconds, n_rows):
     X, y = np.random.default_rng(0).normal(size=(20_000, 2)), np.arange(20_000) % 100 == 0
     options = FitOptions(preset="paper", time_limit=seconds, device="cpu")
     with prepare(read_dataset(X, y, "classification"), options, "fit") as (cv, _, _):
-        assert len(cv.validated) == n_rows
+        assert (len(cv.validated), len(cv.folds[0].train)) == (n_rows, len(X) - n_rows)
         assert y[cv.validated].mean() == pytest.approx(0.01, abs=0.002)
 
 

@@ -39,6 +39,7 @@ def test_the_paper_preset_is_frozen():
         "schedule": "constant",
         "average_steps": 0,
         "n_bags": 1,
+        "most_epochs_in_all": 0,
         "cross_validate": False,
         "variations": [],
         "validation_fraction": 0.2,

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from sklearn.metrics import root_mean_squared_error as rmse
 
 from tabmkit import TabMRegressor
-from tabmkit.fitting import refit
+from tabmkit.fitting import phases
 from tabmkit.tables import sampling
 
 SMALL = {"preset": "fast", "k": 2, "d_block": 32, "batch_size": 64, "random_state": 0}
@@ -88,7 +88,7 @@ def test_an_interrupted_refit_leaves_the_validated_network(monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(refit, "_train", interrupt)
+    monkeypatch.setattr(phases, "widen", interrupt)
     model = TabMRegressor(**SMALL)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, Y, times=DAY)

@@ -6,13 +6,13 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tabmkit import Predictor
-from tabmkit.fitting.intervals import with_intervals
+from tabmkit.fitting.calibration import calibrated_on
 from tabmkit.runtime.conformal import Calibration, calibrate_classes, class_sets
 
 
 def with_validation(predictor, X, y):
     table, y_true = predictor.read_labelled(X, y)
-    return with_intervals(predictor, table, y_true, predictor.average_output(table))
+    return calibrated_on(predictor, table, y_true, predictor.average_output(table))
 
 
 def covered(intervals, y):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from tabmkit.fitting.intervals import with_intervals
+from tabmkit.fitting.calibration import calibrated_on
 from tabmkit.runtime import Predictor, model_file
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -34,7 +34,7 @@ def test_round_trip_is_exact(task, bag, draw_predictor, draw_frame, draw_target,
     predictor = replace(draw_predictor(task, bag), metadata=metadata)
     table, y_true = predictor.read_labelled(X, y)
     members = predictor.member_outputs(table)
-    predictor = with_intervals(predictor, table, y_true, members.mean(axis=1))
+    predictor = calibrated_on(predictor, table, y_true, members.mean(axis=1))
 
     predictor.save(tmp_path / "model.tabm")
     loaded = Predictor.load(str(tmp_path / "model.tabm"))

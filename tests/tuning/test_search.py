@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.datasets import make_friedman1
 
 from tabmkit import TabMRegressor, tune
-from tabmkit.fitting.cross_validation import CrossValidation
+from tabmkit.fitting.plan import Plan
 from tabmkit.fitting.presets import Shape, resolve
 from tabmkit.tuning import search
 from tabmkit.tuning.spaces import ZeroOr, space_around
@@ -74,13 +74,13 @@ def test_a_search_beats_a_preset_that_stops_too_soon():
 
 
 def test_a_lead_within_noise_leaves_the_first_trial(monkeypatch):
-    errors, estimate = [], CrossValidation.estimate
+    errors, estimate = [], Plan.estimate
 
     def recorded(cv, y_pred):
         errors.append(cv.error(y_pred))
         return estimate(cv, y_pred)
 
-    monkeypatch.setattr(CrossValidation, "estimate", recorded)
+    monkeypatch.setattr(Plan, "estimate", recorded)
     noise = np.random.default_rng(1).normal(size=len(X))
     tuned = tune(MODEL, X, noise, n_trials=12)
     assert min(errors) < errors[0] and tuned.fit_report_["tuning"]["best_settings"] == {}

@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 from tabmkit.baselines.model import COMMON, FitRequest, Model
 from tabmkit.baselines.registry import find
 from tabmkit.estimators.constraints import CONSTRAINTS
-from tabmkit.fitting.cross_validation import holdout
 from tabmkit.fitting.dataset import Dataset, read_dataset
+from tabmkit.fitting.plan import holdout
 from tabmkit.fitting.scoring import choose_metric
 from tabmkit.io.names import nearest
 from tabmkit.training.budget import Budget

@@ -95,7 +95,7 @@ def score_against_k(
     sizes = sorted({int(check_scalar(k, "k", Integral, min_val=1)) for k in ks})
     if not sizes:
         raise ValueError("ks is empty. Give the numbers of members to compare, such as (1, 8, 32).")
-    experiment = Experiment.plan(model, X, y, X_test, y_test)
+    experiment = Experiment.of(model, X, y, X_test, y_test)
     return _compare(experiment, "k", {k: {"changes": {"k": k}} for k in sizes}, n_repeats)
 
 
@@ -128,7 +128,7 @@ def first_adapter_effect(
         "first only": {"changes": {"variant": "mini"}},
         "none": {"changes": {"variant": "packed", "k": 1}},
     }
-    return _compare(Experiment.plan(model, X, y, X_test, y_test), "adapters", designs, n_repeats)
+    return _compare(Experiment.of(model, X, y, X_test, y_test), "adapters", designs, n_repeats)
 
 
 def _compare(
@@ -143,4 +143,4 @@ def _compare(
             dead = count_dead(predictor, experiment.train_rows.table)
             records.append((name, repeat, score, dead.share))
     table = pd.DataFrame(records, columns=[setting, "repeat", "score", "dead_share"])
-    return Comparison(table, setting, experiment.cv.metric.name, experiment.cv.metric.direction)
+    return Comparison(table, setting, experiment.plan.metric.name, experiment.plan.metric.direction)

@@ -8,12 +8,12 @@ from sklearn.base import BaseEstimator, clone
 
 from tabmkit.fitting.bagging import fold_seed
 from tabmkit.fitting.config import Config
-from tabmkit.fitting.cross_validation import CrossValidation
 from tabmkit.fitting.dataset import Sample
-from tabmkit.fitting.network import train_network
+from tabmkit.fitting.driver import Job, train_network
+from tabmkit.fitting.phases import FIT
+from tabmkit.fitting.plan import Plan
 from tabmkit.fitting.resources import Resources, choose_resources
 from tabmkit.runtime import Predictor
-from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.training.budget import Budget
 
 
@@ -21,7 +21,7 @@ from tabmkit.training.budget import Budget
 class Experiment:
     """One split of the rows and one set of settings, which every compared network shares."""
 
-    cv: CrossValidation
+    plan: Plan
     resources: Resources
     time_limit: float | None
     config: Config
@@ -30,7 +30,7 @@ class Experiment:
     test_rows: Sample
 
     @classmethod
-    def plan(cls, model: BaseEstimator, X: Any, y: Any, X_test: Any, y_test: Any) -> Self:
+    def of(cls, model: BaseEstimator, X: Any, y: Any, X_test: Any, y_test: Any) -> Self:
         if not hasattr(model, "_options"):
             raise ValueError(f"model is {model!r}. Pass a TabMClassifier or a TabMRegressor.")
         if model.preset == "best":
@@ -42,14 +42,14 @@ class Experiment:
         options, dataset = replace(model._options(), ray_address=None), model._read(X, y, {})
         config, seed = options.config(dataset.shape), options.draw_seed()
         resources = choose_resources(options, dataset, config)
-        cv = CrossValidation.plan(dataset, config, seed, resources.device)
+        plan = Plan.of(dataset, config, seed, resources.device)
         reader = Predictor(schema=dataset.schema, target=dataset.target, parts=())
-        train = dataset.training_rows(cv.folds[0])
+        train = dataset.training_rows(plan.folds[0])
         test = Sample(*reader.read_labelled(X_test, y_test), None)
-        return cls(cv, resources, options.time_limit, config, seed, train, test)
+        return cls(plan, resources, options.time_limit, config, seed, train, test)
 
     def score(self, predictor: Predictor, rows: Sample) -> float:
-        return self.cv.metric(rows.y, predictor.average_output(rows.table), rows.weights)
+        return self.plan.metric(rows.y, predictor.average_output(rows.table), rows.weights)
 
     def train(
         self,
@@ -59,24 +59,12 @@ class Experiment:
         watch: Callable[[Predictor], None] | None = None,
     ) -> Predictor:
         """The network at its best epoch. `watch` gets it after each epoch."""
-        cv = self.cv
-
-        def as_predictor(pipeline: Pipeline) -> Predictor:
-            return Predictor(
-                schema=cv.dataset.schema,
-                target=cv.dataset.target,
-                parts=(pipeline,),
-                quantiles=cv.objective.quantiles,
-                link=cv.objective.link.name,
-            )
-
+        plan, seed = self.plan, fold_seed(self.seed, repeat)
         trained = train_network(
-            cv,
+            plan,
             self.resources,
-            cv.folds[0],
-            replace(self.config, **changes),
-            fold_seed(self.seed, repeat),
+            Job(FIT, plan.folds[0], replace(self.config, **changes), seed, seed),
             budget=Budget.start(self.time_limit),
-            watch=None if watch is None else lambda pipeline: watch(as_predictor(pipeline)),
+            watch=watch and (lambda pipeline: watch(plan.predictor([pipeline]))),
         )
-        return as_predictor(trained.pipeline)
+        return plan.predictor([trained.pipeline])

@@ -80,13 +80,13 @@ def loss_curves(
         Has `table` (curve, epoch, train, test), `loss` and `plot()`.
     """
     check_scalar(max_rows, "max_rows", Integral, min_val=1)
-    experiment = Experiment.plan(model, X, y, X_test, y_test)
+    experiment = Experiment.of(model, X, y, X_test, y_test)
     samples = [
         rows.take(sample_rows(len(rows), max_rows))
         for rows in (experiment.train_rows, experiment.test_rows)
     ]
-    loss = "mse" if experiment.cv.dataset.target.task == "regression" else "log_loss"
-    loss = "pinball" if experiment.cv.objective.quantiles else loss
+    loss = "mse" if experiment.plan.dataset.target.task == "regression" else "log_loss"
+    loss = "pinball" if experiment.plan.objective.quantiles else loss
 
     def follow(changes: dict[str, Any]) -> np.ndarray:
         """(individual and collective, epochs, train and test)"""

@@ -12,12 +12,12 @@ from sklearn.utils import Tags
 from tabmkit.estimators.constraints import CONSTRAINTS, PLACES, SETTINGS
 from tabmkit.estimators.docstrings import with_sections
 from tabmkit.estimators.fitted import FittedMixin
-from tabmkit.fitting.callback import Callback
+from tabmkit.fitting.assembly import out_of_fold
 from tabmkit.fitting.config import describable
 from tabmkit.fitting.dataset import Dataset, read_dataset
 from tabmkit.fitting.model import fit_model
-from tabmkit.fitting.options import FitOptions
-from tabmkit.fitting.updating.model import update_model
+from tabmkit.fitting.options import Callback, FitOptions
+from tabmkit.fitting.update import update_model
 from tabmkit.io.files.reading import Paths, TableFiles
 from tabmkit.io.frames import with_names
 from tabmkit.tables.labelled import Labelled, Roles, read_labelled
@@ -268,10 +268,10 @@ class TabMEstimator(FittedMixin, BaseEstimator):
         """`time_limit` counts from the start of `clock`."""
         options = self._options(callback)
         dataset, budget = self._read(X, y, given), clock.limited_to(self.time_limit)
-        self.predictor_, out_of_fold = fit_model(dataset, options, budget)
+        self.predictor_, plan, blend = fit_model(dataset, options, budget)
         self.__dict__.pop("oof_predictions_", None)
-        if out_of_fold is not None:
-            self.oof_predictions_ = out_of_fold
+        if (held_out := out_of_fold(plan, blend)) is not None:
+            self.oof_predictions_ = held_out
         if self.fit_report_["stopped_by"] == "interrupt":
             raise KeyboardInterrupt
         return self

@@ -1,83 +1,93 @@
 """From trained bags to a `Predictor`, with its report and its approximate intervals."""
 
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tabmkit.fitting.bagging import Blend
-from tabmkit.fitting.cross_validation import CrossValidation
-from tabmkit.fitting.intervals import with_intervals
+from tabmkit.fitting.calibration import (
+    Validated,
+    held_out_moves,
+    usual_error,
+    with_intervals,
+    without_bias,
+)
+from tabmkit.fitting.plan import Plan
 from tabmkit.fitting.progress import Monitor
-from tabmkit.fitting.quantiles import quantile_correction
 from tabmkit.runtime import Predictor, background
+from tabmkit.runtime.pipeline import Pipeline
 
 
 def assemble(
-    cv: CrossValidation,
+    plan: Plan,
     blend: Blend,
     monitor: Monitor,
     params: dict[str, Any],
     n_processes: int = 1,
 ) -> Predictor:
-    dataset, y_pred = cv.dataset, blend.prediction
-    report = _report(cv, blend) | {"n_processes": n_processes}
-    factor, shift = quantile_correction(cv, y_pred)
-    parts = [
-        replace(
-            p, target_offset=p.target_offset * factor + shift, target_scale=p.target_scale * factor
-        )
-        for p in blend.pipelines()
-    ]
-    predictor = Predictor(
-        schema=dataset.schema,
-        target=dataset.target,
-        parts=tuple(parts),
-        quantiles=cv.objective.quantiles,
-        link=cv.objective.link.name,
-        metadata={
-            "params": params,
-            "config": blend.bags[0].config.as_json() | {"metric": cv.metric.name},
-            "history": monitor.history,
-            "fit_report": report,
-            "sketches": dataset.sketches,
-        },
-    )
-    held_out, y_pred = cv.predicted(y_pred)
-    predictor = with_intervals(predictor, held_out.table, held_out.y, y_pred * factor + shift)
+    dataset, validated = plan.dataset, validated_networks(plan, blend)
+    report = fit_report(plan, blend) | {"n_processes": n_processes}
+    metadata = {
+        "params": params,
+        "config": blend.bags[0].config.as_json() | {"metric": plan.metric.name},
+        "history": monitor.history,
+        "fit_report": report,
+        "sketches": dataset.sketches,
+        "unseen_error": usual_error(plan, *plan.predicted(blend.prediction)),
+    }
+    parts = [_weighted(network.pipeline, share) for _, network, share in blend.networks()]
+    predictor = without_bias(plan, replace(plan.predictor(parts), metadata=metadata), validated)
+    predictor = with_intervals(plan, predictor, validated, blend.prediction)
     predictor = background.fitted(predictor, dataset)
     report["fit_seconds"] = monitor.budget.elapsed
     return predictor
 
 
-def out_of_fold(cv: CrossValidation, blend: Blend) -> np.ndarray | None:
+def validated_networks(plan: Plan, blend: Blend) -> list[Validated]:
+    by_fold, is_refitted = defaultdict(list), False
+    for fold, network, share in blend.networks():
+        assert network.validated is not None
+        by_fold[fold * blend.bags[0].config.cross_validate].append(
+            _weighted(network.validated, share)
+        )
+        is_refitted |= network.report["n_refit_rows"] > 0
+    return [
+        Validated(plan.folds[at], plan.predictor(parts), is_refitted)
+        for at, parts in by_fold.items()
+    ]
+
+
+def _weighted(pipeline: Pipeline, share: float) -> Pipeline:
+    return replace(pipeline, member_weights=pipeline.member_weights * share)
+
+
+def out_of_fold(plan: Plan, blend: Blend) -> np.ndarray | None:
     """For each row of X, what the network that did not train on it predicts. None without folds."""
-    dataset = cv.dataset
+    dataset = plan.dataset
     if dataset.validation or dataset.is_streamed or not blend.bags[0].config.cross_validate:
         return None
     held_out = blend.prediction
-    if cv.objective.quantiles:
-        factor, shift = quantile_correction(cv, held_out)
-        held_out = np.sort(held_out * factor + shift)
+    if plan.objective.quantiles:
+        held_out = np.sort(held_out + held_out_moves(plan, held_out))
     y_pred = np.full((dataset.n_given_rows, held_out.shape[1]), np.nan)
-    y_pred[dataset.given_rows[cv.validated]] = held_out
+    y_pred[dataset.given_rows[plan.validated]] = held_out
     return y_pred[:, 0] if dataset.target.is_vector and y_pred.shape[1] == 1 else y_pred
 
 
-def _report(cv: CrossValidation, blend: Blend) -> dict[str, Any]:
-    dataset, sample, y_pred = cv.dataset, cv.dataset.sample, blend.prediction
-    networks = [network for bag in blend.bags for network in bag.networks]
+def fit_report(plan: Plan, blend: Blend) -> dict[str, Any]:
+    dataset, sample, y_pred = plan.dataset, plan.dataset.sample, blend.prediction
+    networks = [network for _, network, _ in blend.networks()]
     first = networks[0]
-    constant = cv.objective.constant_prediction(sample.y, sample.weights, dataset.n_classes)
+    constant = plan.objective.constant_prediction(sample.y, sample.weights, dataset.n_classes)
     return {
         "task": dataset.target.task,
-        "n_train_rows": first.n_rows,
         "n_validation_rows": int(np.count_nonzero(~np.isnan(y_pred[:, 0]))),
-        "n_refit_rows": first.n_refit_rows,
-        "metric": cv.metric.name,
-        "direction": cv.metric.direction,
-        "validation_score": cv.score(y_pred),
-        "baseline_score": cv.score(np.where(np.isnan(y_pred[:, :1]), np.nan, constant)),
+        "metric": plan.metric.name,
+        "direction": plan.metric.direction,
+        "validation_score": plan.score(y_pred),
+        "baseline_score": plan.score(np.where(np.isnan(y_pred[:, :1]), np.nan, constant)),
         "baseline_prediction": constant.tolist(),
         "best_epoch": first.outcome.best_epoch,
         "n_epochs": len(first.outcome.epochs),
@@ -85,6 +95,6 @@ def _report(cv: CrossValidation, blend: Blend) -> dict[str, Any]:
         "stopped_by": blend.stopped_by,
         "n_networks": len(networks),
         **first.report,
-        "n_parameters": sum(network.report["n_parameters"] for network in networks),
+        "n_parameters": sum(network.pipeline.network.spec.n_parameters for network in networks),
         "streamed": dataset.is_streamed,
     }

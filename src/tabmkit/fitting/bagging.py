@@ -1,6 +1,7 @@
 """A bag, which is a network for each fold, and a blend of bags, which is what a fit trains."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -10,14 +11,14 @@ import numpy as np
 
 from tabmkit.fitting.blending import blend_weights
 from tabmkit.fitting.config import Config
-from tabmkit.fitting.cross_validation import CrossValidation
-from tabmkit.fitting.network import TrainedNetwork
-from tabmkit.fitting.refit import train_and_refit
+from tabmkit.fitting.driver import Job, Trained, train_network
+from tabmkit.fitting.encoding import SharedTables
+from tabmkit.fitting.phases import FIT
+from tabmkit.fitting.plan import Plan
 from tabmkit.fitting.resources import Resources
 from tabmkit.fitting.workers import SEQUENTIAL, Task, Workers
-from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.training.budget import Budget
-from tabmkit.training.history import Epoch
+from tabmkit.training.loop import Epoch
 
 # Told the fold's number and each epoch that ends on it.
 OnEpoch = Callable[[int, Epoch], None]
@@ -26,9 +27,9 @@ OnEpoch = Callable[[int, Epoch], None]
 @dataclass(frozen=True)
 class Bag:
     config: Config
-    networks: list[TrainedNetwork]
+    networks: dict[int, Trained]  # by fold
     weights: np.ndarray
-    # On `cv.validated`, each from the networks that validated on it; NaN if none did.
+    # On `plan.validated`, each from the networks that validated on it; NaN if none did.
     prediction: np.ndarray
     interrupted: bool
 
@@ -46,7 +47,7 @@ class Blend:
 
     @classmethod
     def of(cls, bag: Bag) -> Self:
-        reasons = [network.outcome.stopped_by for network in bag.networks]
+        reasons = [network.outcome.stopped_by for network in bag.networks.values()]
         reason = "time_limit" if "time_limit" in reasons or not bag.is_complete else reasons[0]
         return cls([bag], [1.0], "interrupt" if bag.interrupted else reason)
 
@@ -57,15 +58,15 @@ class Blend:
             total += weight * bag.prediction
         return total
 
-    def pipelines(self) -> Iterator[Pipeline]:
+    def networks(self) -> Iterator[tuple[int, Trained, float]]:
+        """Each with its fold's number and its share of the prediction."""
         for bag, bag_weight in zip(self.bags, self.weights, strict=True):
-            for network, weight in zip(bag.networks, bag.weights, strict=True):
-                member_weights = network.pipeline.member_weights * weight * bag_weight
-                yield replace(network.pipeline, member_weights=member_weights)
+            for (fold, network), weight in zip(bag.networks.items(), bag.weights, strict=True):
+                yield fold, network, weight * bag_weight
 
 
 def train_bag(
-    cv: CrossValidation,
+    plan: Plan,
     resources: Resources,
     config: Config,
     seed: int,
@@ -75,22 +76,36 @@ def train_bag(
     workers: Workers = SEQUENTIAL,
 ) -> Bag:
     """Shares the time among the folds. It ends early, with fewer networks, if none is left."""
-    trained: dict[int, TrainedNetwork] = {}
+    trained: dict[int, Trained] = {}
+    tables: dict[int, SharedTables] = defaultdict(SharedTables)
+    interrupted = False
 
-    def tasks() -> Iterator[Task]:
-        for number, fold in enumerate(cv.folds):
+    def tasks(numbers: range) -> Iterator[Task]:
+        for number in numbers:
             if interrupted or (number and budget.is_spent(resources.group)):
                 return
-            varied, network_seed = config.of_network(number), fold_seed(seed, number)
-            train = partial(train_and_refit, fold=fold, config=varied, seed=network_seed)
-            n_turns = math.ceil((len(cv.folds) - number) / workers.size)
-            yield Task(number, train, budget.share(n_turns), partial(on_epoch, number))
+            first, later = config.first_alike(number), range(number + 1, config.n_bags)
+            seeds = fold_seed(seed, number), fold_seed(seed, first)
+            job = Job(FIT, plan.folds[number], config.of_network(number), *seeds, tables[first])
+            if first not in map(config.first_alike, later):
+                del tables[first]  # so that the rows are freed with their last network
+            share = budget.share(math.ceil((numbers.stop - number) / workers.size))
+            yield Task(number, partial(train_network, job=job), share, partial(on_epoch, number))
 
-    interrupted = False
-    try:
-        for number, finish in workers.run(tasks(), cv, resources):
+    def run(numbers: range) -> None:
+        nonlocal interrupted
+        for number, finish in workers.run(tasks(numbers), plan, resources):
             trained[number] = finish()
             interrupted |= trained[number].outcome.stopped_by == "interrupt"
+
+    try:
+        if config.most_epochs_in_all:
+            # Clean rows repay a long run of one network. On noisy ones it stops early, and the
+            # work that is left goes to more networks, whose errors average out.
+            run(range(1))
+            n_affordable = round(config.most_epochs_in_all / len(trained[0].outcome.epochs))
+            config = replace(config, n_bags=min(max(n_affordable, 1), config.n_bags))
+        run(range(len(trained), config.n_bags))
     except KeyboardInterrupt:
         if not trained:
             raise
@@ -101,20 +116,21 @@ def train_bag(
     weights = np.full(n, 1 / n)
     # Networks on different folds cannot be compared, and those of one kind differ only by luck.
     if config.variations and not config.cross_validate:
-        predictions = [_averaged(cv, dict([item]), np.ones(1)) for item in trained.items()]
-        weights = blend_weights(predictions, cv.error, n_first=n, n_picks=2 * n)
-    return Bag(config, [*trained.values()], weights, _averaged(cv, trained, weights), interrupted)
+        predictions = [averaged(plan, dict([item]), np.ones(1)) for item in trained.items()]
+        weights = blend_weights(predictions, plan.error, n_first=n, n_picks=2 * n)
+    return Bag(config, trained, weights, averaged(plan, trained, weights), interrupted)
 
 
-def _averaged(
-    cv: CrossValidation, by_fold: dict[int, TrainedNetwork], weights: np.ndarray
-) -> np.ndarray:
+def averaged(plan: Plan, by_fold: dict[int, Trained], weights: np.ndarray) -> np.ndarray:
     first = next(iter(by_fold.values())).prediction
-    if len(by_fold) == 1 and len(first) == len(cv.validated):
+    if len(by_fold) == 1 and len(first) == len(plan.validated):
         return first
-    totals, shares = np.zeros((len(cv.validated), first.shape[1])), np.zeros((len(cv.validated), 1))
+    totals, shares = (
+        np.zeros((len(plan.validated), first.shape[1])),
+        np.zeros((len(plan.validated), 1)),
+    )
     for (number, network), weight in zip(by_fold.items(), weights, strict=True):
-        rows = cv.validated.searchsorted(cv.folds[number].validation)
+        rows = plan.validated.searchsorted(plan.folds[number].validation)
         totals[rows] += weight * network.prediction
         shares[rows] += weight
     return np.divide(totals, np.where(shares, shares, np.nan), out=totals)

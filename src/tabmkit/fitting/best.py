@@ -14,13 +14,13 @@ import numpy as np
 from tabmkit.fitting.bagging import Bag, Blend, train_bag
 from tabmkit.fitting.blending import blend_weights
 from tabmkit.fitting.config import Config
-from tabmkit.fitting.cross_validation import CrossValidation
+from tabmkit.fitting.plan import Plan
 from tabmkit.fitting.presets import draw_variation
 from tabmkit.fitting.progress import Monitor
 from tabmkit.fitting.resources import Resources
 from tabmkit.fitting.workers import SEQUENTIAL, Task, Threads, Workers
 from tabmkit.training.budget import Budget
-from tabmkit.training.history import Diverged
+from tabmkit.training.loop import Diverged
 
 N_CANDIDATES_WITHOUT_TIME_LIMIT = 16
 MAX_KEPT_CANDIDATES = 64
@@ -30,7 +30,7 @@ RESERVE = 0.03
 
 
 def train_best(
-    cv: CrossValidation,
+    plan: Plan,
     resources: Resources,
     config: Config,
     overrides: dict[str, Any],
@@ -42,7 +42,7 @@ def train_best(
 ) -> Blend:
     """Trains `config`, then random variations of all but the `overrides` while time lasts."""
     defaults = _default_configs(config)
-    varied = _random_configs(config, cv.dataset.shape.task, overrides, seed)
+    varied = _random_configs(config, plan.dataset.shape.task, overrides, seed)
     if not budget.is_limited:
         varied = islice(varied, N_CANDIDATES_WITHOUT_TIME_LIMIT - len(defaults))
     budget = budget.reserve_fraction(RESERVE)
@@ -62,11 +62,11 @@ def train_best(
         workers: Workers, configs: Iterable[Config], start: int, bag_workers: Workers = SEQUENTIAL
     ) -> None:
         nonlocal interrupted
-        for number, finish in workers.run(tasks(configs, start, bag_workers), cv, resources):
+        for number, finish in workers.run(tasks(configs, start, bag_workers), plan, resources):
             monitor.label = f"network {number + 1}, "
             with _dispensable() if number else nullcontext():
                 finished[number] = bag = finish()
-                _drop_surplus(cv, finished)
+                _drop_surplus(plan, finished)
                 interrupted |= bag.interrupted
 
     try:
@@ -84,29 +84,29 @@ def train_best(
     limit = "time_limit" if budget.is_limited else "max_networks"
     stopped_by = "interrupt" if interrupted else limit
     bags = [finished[number] for number in sorted(finished)]
-    weights = cautious_weights(cv, [bag.prediction for bag in bags])
+    weights = cautious_weights(plan, [bag.prediction for bag in bags])
     order = [at for at in np.argsort(-weights, kind="stable") if weights[at]]
     return Blend([bags[at] for at in order], weights[order].tolist(), stopped_by)
 
 
-def cautious_weights(cv: CrossValidation, predictions: list[np.ndarray]) -> np.ndarray:
+def cautious_weights(plan: Plan, predictions: list[np.ndarray]) -> np.ndarray:
     """Half by greedy selection, and half equally among those that the best does not clearly beat.
 
     Few or noisy rows cannot tell candidates apart, and their plain average is then the safer one.
     """
     n_first = min(math.ceil(len(predictions) / 3), MOST_FIRST_PICKS)
-    greedy = blend_weights(predictions, cv.error, n_first, N_PICKS)
-    order = np.argsort([cv.error(y_pred) for y_pred in predictions], kind="stable")[:MOST_EQUALS]
-    estimates, equal = [cv.estimate(predictions[at]) for at in order], np.zeros(len(predictions))
+    greedy = blend_weights(predictions, plan.error, n_first, N_PICKS)
+    order = np.argsort([plan.error(y_pred) for y_pred in predictions], kind="stable")[:MOST_EQUALS]
+    estimates, equal = [plan.estimate(predictions[at]) for at in order], np.zeros(len(predictions))
     equal[order] = [not estimates[0].clearly_beats(estimate) for estimate in estimates]
     return (greedy + equal / equal.sum()) / 2
 
 
-def _drop_surplus(cv: CrossValidation, finished: dict[int, Bag]) -> None:
+def _drop_surplus(plan: Plan, finished: dict[int, Bag]) -> None:
     """Keeps the best of the complete bags, or the first bag if none is complete."""
     complete = [number for number, bag in finished.items() if bag.is_complete]
     if len(complete) > MAX_KEPT_CANDIDATES:
-        complete.remove(max(complete, key=lambda number: cv.error(finished[number].prediction)))
+        complete.remove(max(complete, key=lambda number: plan.error(finished[number].prediction)))
     for number in finished.keys() - (complete or [min(finished)]):
         del finished[number]
 

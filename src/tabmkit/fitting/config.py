@@ -14,6 +14,8 @@ class Config(EncoderSettings, NetworkSettings, TrainingSettings):
     """The defaults are the paper's, and frozen with its preset."""
 
     n_bags: int = 1
+    # If the first network shows that all would take more epochs than this together, fewer follow.
+    most_epochs_in_all: int = 0  # 0: off
     cross_validate: bool = False  # whether each network of a bag validates on its own fold
     # What a bag's networks after the first do differently, since unlike errors average out.
     variations: list[dict[str, Any]] = field(default_factory=list)
@@ -25,6 +27,14 @@ class Config(EncoderSettings, NetworkSettings, TrainingSettings):
     def of_network(self, number: int) -> "Config":
         kinds = [{}, *self.variations]
         return replace(self, **kinds[number % len(kinds)])
+
+    def first_alike(self, number: int) -> int:
+        """The first network of a bag that has the same encoded rows as this one."""
+        if self.cross_validate:
+            return number
+        configs = map(self.of_network, range(number + 1))
+        settings = [[getattr(each, f.name) for f in fields(EncoderSettings)] for each in configs]
+        return settings.index(settings[-1])
 
     def as_json(self) -> dict[str, Any]:
         return {f.name: describable(getattr(self, f.name)) for f in fields(self)}

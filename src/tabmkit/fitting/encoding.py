@@ -1,36 +1,80 @@
 """A fold's rows as a network sees them: encoded inputs, a scaled target and relative weights."""
 
-from dataclasses import dataclass
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
-from tabmkit.backends.interface import EncodedRows
-from tabmkit.features.encoder import Encoder, Further, fit_encoder
+import numpy as np
+
+from tabmkit.backends.interface import Backend, EncodedRows, Table
+from tabmkit.features.encoder import (
+    Encoder,
+    Fitted,
+    Further,
+    Inputs,
+    extend_encoder,
+    fit_encoder,
+    widen_encoder,
+)
 from tabmkit.features.feature import EncoderSettings, Training
-from tabmkit.features.ramps import Ramps
 from tabmkit.fitting.dataset import Dataset, Sample
 from tabmkit.fitting.labels import Labeller, without_offsets
-from tabmkit.objectives.objective import Objective, Scaling
+from tabmkit.fitting.plan import Plan
+from tabmkit.objectives.objective import Objective
+from tabmkit.runtime.pipeline import Pipeline
+
+T = TypeVar("T")
+
+
+class SharedTables:
+    """Makes each thing once, for any number of threads. Another process gets an empty one."""
+
+    def __init__(self) -> None:
+        self.made: dict[Hashable, Any] = {}
+        self.lock = threading.Lock()
+        self.locks: dict[Hashable, threading.Lock] = defaultdict(threading.Lock)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return SharedTables, ()
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self.lock:
+            lock = self.locks[key]
+        with lock:
+            if key not in self.made:
+                self.made[key] = make()
+            return self.made[key]
 
 
 @dataclass(frozen=True)
-class Preprocessing:
-    """What was learnt from one fold's training rows."""
+class Encoded:
+    """Rows to train on, and what was learnt from them."""
 
     encoder: Encoder
     labeller: Labeller
     further: Further
+    rows: EncodedRows
+    # After widening: each input's old position, and whether rows show what the old ones could not.
+    origins: dict[str, np.ndarray] = field(default_factory=dict)
+    has_changed: bool = False
+    loaded: SharedTables = field(default_factory=SharedTables)
+
+    @classmethod
+    def of(cls, fitted: Fitted, labeller: Labeller, rows: Sample, *widening: Any) -> "Encoded":
+        labeller = labeller.with_ramps(fitted.encoder.ramps)
+        encoded = EncodedRows(*fitted.inputs, *labeller.labels(rows))
+        return cls(fitted.encoder, labeller, fitted.further, encoded, *widening)
 
     @property
-    def objective(self) -> Objective:
-        return self.labeller.objective
+    def shape(self) -> tuple[list[int], int]:
+        """A network's cardinalities, and its outputs with any slopes."""
+        head = self.labeller.objective.head
+        return self.encoder.cardinalities, head.width if head else len(self.labeller.scaling[0])
 
-    @property
-    def scaling(self) -> Scaling:
-        return self.labeller.scaling
-
-    @property
-    def n_outputs(self) -> int:
-        """The network's, with any slopes."""
-        return self.objective.head.width if self.objective.head else len(self.scaling[0])
+    def table(self, backend: Backend) -> Table:
+        return self.loaded.get(backend, lambda: backend.load(self.rows))
 
     def transform(self, rows: Sample) -> EncodedRows:
         """For further training rows, which the encoder has never seen."""
@@ -38,15 +82,35 @@ class Preprocessing:
         return EncodedRows(*inputs, *self.labeller.labels(rows))
 
 
-def fit_preprocessing(
+def encode(
     dataset: Dataset, train: Sample, objective: Objective, settings: EncoderSettings, seed: int
-) -> tuple[Preprocessing, EncodedRows]:
-    labeller = Labeller.fit(dataset, train, objective, Ramps())
-    fitted = fit_encoder(as_training(dataset, train, labeller, settings, seed))
-    if len(ramps := fitted.encoder.ramps):
-        labeller = Labeller.fit(dataset, train, objective, ramps)
-    preprocessing = Preprocessing(fitted.encoder, labeller, fitted.further)
-    return preprocessing, EncodedRows(*fitted.inputs, *labeller.labels(train))
+) -> Encoded:
+    labeller = Labeller.fit(dataset, train, objective)
+    return Encoded.of(
+        fit_encoder(as_training(dataset, train, labeller, settings, seed)), labeller, train
+    )
+
+
+def extend(
+    first: Encoded, plan: Plan, rows: Sample, settings: EncoderSettings, seed: int
+) -> Encoded:
+    """`rows`, which begin with those of `first`, with the same inputs."""
+    training = as_training(plan.dataset, rows, first.labeller, settings, seed)
+    return Encoded.of(
+        extend_encoder(first.encoder, training, Inputs(*first.rows[:2])), first.labeller, rows
+    )
+
+
+def widen(
+    old: Pipeline, plan: Plan, train: Sample, every: Sample, settings: EncoderSettings, seed: int
+) -> Encoded:
+    """`train`, for a network that goes on from `old`, with inputs for what `every` row shows."""
+    labeller = Labeller.fit(
+        plan.dataset, train, plan.objective, (old.target_offset, old.target_scale)
+    )
+    both = (as_training(plan.dataset, rows, labeller, settings, seed) for rows in (train, every))
+    wide = widen_encoder(old.encoder, *both, left_out=plan.left_out)
+    return Encoded.of(wide, labeller, train, wide.origins, wide.has_changed)
 
 
 def as_training(

@@ -12,9 +12,9 @@ import numpy as np
 from tabmkit._version import __version__
 from tabmkit.fitting.checkpoints import Identity
 from tabmkit.fitting.config import describable
-from tabmkit.fitting.cross_validation import CrossValidation
 from tabmkit.fitting.dataset import Dataset
 from tabmkit.fitting.options import FitOptions
+from tabmkit.fitting.plan import Plan
 from tabmkit.fitting.probing import fingerprint
 from tabmkit.fitting.scoring import loss_metric
 
@@ -23,18 +23,16 @@ _ROWS_HASHED_AT_ONCE = 16_384
 _FREE_TO_CHANGE = ("time_limit", "device", "n_jobs", "verbose")
 
 
-def identify(
-    purpose: str, seed: int, cv: CrossValidation, options: FitOptions, device: str
-) -> Identity:
-    dataset = cv.dataset
+def identify(purpose: str, seed: int, plan: Plan, options: FitOptions, device: str) -> Identity:
+    dataset = plan.dataset
     # `params` leaves out functions, which must at least keep their names.
     given = options.params | {name: describable(v) for name, v in options.overrides.items()}
     settings = {name: value for name, value in given.items() if name not in _FREE_TO_CHANGE}
     identity = {"release": __version__, "purpose": purpose, "seed": seed, "data": _digest(dataset)}
-    rows, functions = dataset.validation_rows(cv.folds[0]), {}
+    rows, functions = dataset.validation_rows(plan.folds[0]), {}
     for name in ("loss", "metric"):
         if callable(function := options.overrides.get(name)):
-            score = loss_metric(function, dataset, device) if name == "loss" else cv.metric
+            score = loss_metric(function, dataset, device) if name == "loss" else plan.metric
             values = fingerprint(score.error, rows, dataset.n_classes)
             functions[name] = {"code": _code_digest(function), "values": values}
     identity |= {"settings": settings, "functions": functions}

@@ -22,7 +22,7 @@ TINY = 1e-300
 
 def without_offsets(rows: Sample, offsets: Offsets, objective: Objective) -> Sample:
     """The rows as they would be at exposure 1 and offset 0, with the same best fit."""
-    if not offsets or objective.task == "classification":
+    if not offsets or objective.has_classes:
         return rows
     if objective.link != LOG:
         return replace(rows, y=rows.y - offsets.shift(rows.table))
@@ -41,18 +41,23 @@ class Labeller:
     mean_weight: float
 
     @classmethod
-    def fit(cls, dataset: Dataset, train: Sample, objective: Objective, ramps: Ramps) -> Self:
+    def fit(
+        cls, dataset: Dataset, train: Sample, objective: Objective, scaling: Scaling | None = None
+    ) -> Self:
         offsets = dataset.schema.offsets
         plain = without_offsets(train, offsets, objective)
-        scaling = objective.fit_scaling(plain.y, plain.weights, dataset.n_classes)
-        is_shifted = objective.is_unscaled or (offsets and objective.task == "classification")
-        if is_shifted or len(ramps):
-            head = Head.of(objective.task, len(scaling[0]), len(ramps))
-            objective = replace(objective, head=head)
+        scaling = scaling or objective.fit_scaling(plain.y, plain.weights, dataset.n_classes)
         if objective.is_unscaled and objective.link != LOG:
             objective = replace(objective, units=tuple(np.where(scaling[1], scaling[1], 1)))
         weights = (train if objective.is_unscaled else plain).weights
-        return cls(objective, offsets, ramps, scaling, 1.0 if weights is None else weights.mean())
+        return cls(objective, offsets, Ramps(), scaling, 1.0 if weights is None else weights.mean())
+
+    def with_ramps(self, ramps: Ramps) -> Self:
+        objective = self.objective
+        if objective.is_unscaled or (self.offsets and objective.has_classes) or len(ramps):
+            head = Head.of(objective.task, len(self.scaling[0]), len(ramps))
+            objective = replace(objective, head=head)
+        return replace(self, objective=objective, ramps=ramps)
 
     def labels(self, rows: Sample) -> tuple[np.ndarray, np.ndarray | None]:
         """The `target` and `weight` of `EncodedRows`."""
@@ -72,7 +77,7 @@ class Labeller:
         """float32 (rows, terms), which take the outputs to logits or scaled targets."""
         if (head := self.objective.head) is None:
             return np.empty((len(table), 0), np.float32)
-        if self.objective.task == "classification":
+        if self.objective.has_classes:
             shifts = self.offsets.shift(table)
         terms = head.terms(0.0 if shifts is None else shifts, self.ramps.transform(table))
         return terms.astype(np.float32)
@@ -80,7 +85,7 @@ class Labeller:
     def unscale(self, outputs: np.ndarray, table: TypedTable) -> np.ndarray:
         """The members' mean probabilities or scaled targets -> the prediction."""
         y_pred = self.objective.unscale(outputs, *self.scaling)
-        if not self.offsets or self.objective.task == "classification":
+        if not self.offsets or self.objective.has_classes:
             return y_pred
         return self.offsets.apply(y_pred, table, self.objective.link == LOG)
 

@@ -6,22 +6,20 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tabmkit.backends.process_group import (
     SINGLE_PROCESS,
     SWITCH_VARIABLE,
     ProcessGroup,
     is_distributed,
 )
-from tabmkit.fitting.assembly import assemble, out_of_fold
+from tabmkit.fitting.assembly import assemble
 from tabmkit.fitting.bagging import Blend, train_bag
 from tabmkit.fitting.best import train_best
 from tabmkit.fitting.checkpoints import CheckpointFolder, Identity, difference
-from tabmkit.fitting.cross_validation import CrossValidation
 from tabmkit.fitting.dataset import Dataset
 from tabmkit.fitting.identity import identify
 from tabmkit.fitting.options import FitOptions
+from tabmkit.fitting.plan import Plan
 from tabmkit.fitting.progress import Monitor
 from tabmkit.fitting.resources import Resources, choose_resources
 from tabmkit.fitting.workers import open_workers
@@ -31,34 +29,39 @@ from tabmkit.training.budget import Budget
 
 class FitResult(NamedTuple):
     predictor: Predictor
-    out_of_fold: np.ndarray | None
+    plan: Plan
+    blend: Blend
 
 
 def fit_model(dataset: Dataset, options: FitOptions, budget: Budget) -> FitResult:
     """After Ctrl-C this is the best model so far, with "interrupt" in its report."""
     config = options.config(dataset.shape)
-    with prepare(dataset, options, "fit") as (cv, resources, seed):
+    with prepare(dataset, options, "fit") as (plan, resources, seed):
         verbose = 0 if resources.group.rank else options.verbose
         with (
             open_workers(options, dataset, config, resources) as (workers, resources),
-            Monitor(cv.metric, budget, verbose, options.callback, resources.group) as monitor,
+            Monitor(plan.metric, budget, verbose, options.callback, resources.group) as monitor,
         ):
             given: dict[str, Any] = {"budget": budget, "workers": workers}
             if options.preset == "best":
-                blend = train_best(cv, resources, config, options.overrides, seed, monitor, **given)
+                blend = train_best(
+                    plan, resources, config, options.overrides, seed, monitor, **given
+                )
             else:
                 on_epoch = partial(monitor.on_epoch, config)
-                blend = Blend.of(train_bag(cv, resources, config, seed, on_epoch=on_epoch, **given))
+                blend = Blend.of(
+                    train_bag(plan, resources, config, seed, on_epoch=on_epoch, **given)
+                )
     if options.was_stopped_by_callback:
         blend = replace(blend, stopped_by="callback")
-    predictor = assemble(cv, blend, monitor, options.params, resources.group.size)
-    return FitResult(predictor, out_of_fold(cv, blend))
+    predictor = assemble(plan, blend, monitor, options.params, resources.group.size)
+    return FitResult(predictor, plan, blend)
 
 
 @contextmanager
 def prepare(
     dataset: Dataset, options: FitOptions, purpose: str
-) -> Iterator[tuple[CrossValidation, Resources, int]]:
+) -> Iterator[tuple[Plan, Resources, int]]:
     """What a "fit" and a "search" start from. The seed is the checkpoints', if there are any."""
     if options.callback and options.ray_address:
         raise ValueError(
@@ -74,13 +77,13 @@ def prepare(
         # A resumed fit may have another limit, and must keep its rows.
         config, seconds = options.config(dataset.shape), None if folder else options.time_limit
         resources = replace(choose_resources(options, dataset, config, group), checkpoints=folder)
-        cv = CrossValidation.plan(dataset, config, seed, resources.device, seconds)
+        plan = Plan.of(dataset, config, seed, resources.device, seconds)
         if folder or group.size > 1:
-            identity = identify(purpose, seed, cv, options, resources.device)
+            identity = identify(purpose, seed, plan, options, resources.device)
             _check_agreement(group, identity, options)
             if folder:
                 folder.claim(identity)
-        yield cv, resources, seed
+        yield plan, resources, seed
 
 
 def _joined_group() -> AbstractContextManager[ProcessGroup]:

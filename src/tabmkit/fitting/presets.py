@@ -70,7 +70,8 @@ def resolve(preset: str, shape: Shape, overrides: dict[str, Any]) -> Config:
     # Use folds by default only where they cannot fail, nor train on half of a time series.
     may_fold = shape.is_foldable and LEAST_ROWS_TO_FOLD <= shape.n_rows < SMALL_TABLE_ROWS
     folds = "n_bags" in overrides or (may_fold and "validation_fraction" not in overrides)
-    return Config(cross_validate=folds and settings.get("n_bags", 1) > 1, **settings)
+    settings.setdefault("cross_validate", folds and settings.get("n_bags", 1) > 1)
+    return Config(**settings)
 
 
 def _paper(shape: Shape, overrides: dict[str, Any]) -> dict[str, Any]:

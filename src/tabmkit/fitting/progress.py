@@ -3,11 +3,11 @@
 from typing import Any, Self
 
 from tabmkit.backends.process_group import SINGLE_PROCESS, ProcessGroup
-from tabmkit.fitting.callback import Callback
 from tabmkit.fitting.config import Config
+from tabmkit.fitting.options import Callback
 from tabmkit.objectives.metrics import Metric
 from tabmkit.training.budget import Budget
-from tabmkit.training.history import Epoch
+from tabmkit.training.loop import Epoch
 
 
 class Monitor:

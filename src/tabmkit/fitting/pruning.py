@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tabmkit.fitting.blending import select_greedily
-from tabmkit.fitting.intervals import with_intervals
+from tabmkit.fitting.calibration import calibrated_on
 from tabmkit.fitting.scoring import model_metric
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.pipeline import Pipeline
@@ -35,7 +35,7 @@ def prune_model(predictor: Predictor, X: Any, y: Any, max_members: int | None) -
         "sketches": sketches | {"pruning": Sketch.of(hashes).to_stored()},
     }
     marked = replace(predictor, metadata=predictor.metadata | added)
-    return with_intervals(keep_members(marked, weights), table, y_true, weights @ members)
+    return calibrated_on(keep_members(marked, weights), table, y_true, weights @ members)
 
 
 def keep_members(predictor: Predictor, weights: np.ndarray) -> Predictor:

@@ -1,5 +1,6 @@
 """The validation metric of a fit: named, given as a function, or the loss itself."""
 
+import math
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -93,3 +94,26 @@ def _from_function(function: Callable[..., float], target: Target, sample: Sampl
             "attribute greater_is_better to True or False."
         )
     return Metric(name, direction, target.task, score)
+
+
+def stopping_error(
+    metric: Metric, rows: Sample, y_train: np.ndarray
+) -> Callable[[np.ndarray], float]:
+    """The error of a prediction for `rows`, by which the best epoch is chosen.
+
+    On a class that training lacks, the log-loss only grows as a network learns. Such rows would
+    stop it at once, and are left out.
+    """
+    counted: np.ndarray | slice = slice(None)
+    if metric.name == "log_loss" and y_train.ndim == 1:
+        is_learnable = np.isin(rows.y, y_train)
+        if is_learnable.any() and not is_learnable.all():
+            counted = is_learnable
+    y_true, weights = rows.y[counted], None if rows.weights is None else rows.weights[counted]
+
+    def error(y_pred: np.ndarray) -> float:
+        if not np.isfinite(y_pred).all():
+            return math.nan
+        return metric.error(y_true, y_pred[counted].astype(np.float64, copy=False), weights)
+
+    return error

@@ -168,6 +168,8 @@ def count_side_by_side(dataset: Dataset, config: Config, n_threads: int) -> int:
     # Streaming promises bounded memory, and the user's function may keep state.
     if dataset.is_streamed or callable(config.metric):
         return 1
+    if config.n_bags > 1 and not any(map(config.first_alike, range(config.n_bags))):
+        return n_threads  # They share one table.
     samples = [sample for sample in (dataset.sample, dataset.validation) if sample]
     n_cells = sum(sample.table.numbers.size + sample.table.codes.size for sample in samples)
     n_cells += sum(map(len, samples)) * (config.k + dataset.n_classes) // 4

@@ -20,6 +20,7 @@ class Embedding:
     """x itself, which the other kinds replace."""
 
     kind: ClassVar[str] = "none"
+    shared: ClassVar[tuple[str, ...]] = ()  # the parameters whose first axis is not the inputs'
 
     n_features: int
     width: int = 1
@@ -89,11 +90,10 @@ class Periodic(Embedding):
     """relu([cos 2 pi f x, sin 2 pi f x] @ weight + bias)"""
 
     kind = "periodic"
-    is_shared: ClassVar[bool] = False
 
     def parameters(self) -> list[Parameter]:
         m, e, f = self.n_features, self.width, self.n_frequencies
-        each = () if self.is_shared else (m,)
+        each = () if self.shared else (m,)
         return [
             Parameter("frequency", (m, f), "undecayed", truncated_normal(self.frequency_scale)),
             Parameter("weight", (*each, 2 * f, e), "decayed", uniform(2 * f)),
@@ -119,7 +119,7 @@ class Periodic(Embedding):
 class PeriodicLite(Periodic):
     """The same, with one weight and one bias for all inputs."""
 
-    kind, is_shared = "periodic-lite", True
+    kind, shared = "periodic-lite", ("weight", "bias")
 
 
 class LinearReLU(Embedding):

@@ -5,19 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from tabmkit.runtime.background import Embedded, fitted
+from tabmkit.runtime.background import Embedded
 from tabmkit.runtime.pipeline import Points
 
 
-def updated(model: Any, dataset: Any, old: Any, left_out: float) -> Any:
-    """`left_out` is the share of the `old` predictor's rows that the `Dataset` lacks. If that is
+def updated(model: Any, old: Any, left_out: float) -> Any:
+    """`left_out` is the share of the `old` predictor's rows that the update lacked. If that is
     most of them, the centres stay theirs, and move to where the new networks read them."""
     if old.background is None:  # Who removed it from the file wants none in it.
         return model.with_background(None)
-    fresh = fitted(model, dataset)
     if left_out <= 0.5:
-        return fresh
-    squares = np.square([old.background.importances, fresh.background.importances])
+        return model
+    squares = np.square([old.background.importances, model.background.importances])
     importances = np.sqrt(np.average(squares, 0, [left_out, 1 - left_out]))
     parts = tuple(
         replace(part, centres=_moved(Embedded(old, before), Embedded(model, part)))

@@ -441,9 +441,11 @@ class Predictor(Model):
         """Internal: probabilities or target units (rows, outputs)."""
         return self._single.summarise(table, self._average)
 
-    def pooled_spread(self, table: TypedTable) -> np.ndarray:
-        """Internal: the members' spread around their pipeline's mean (rows, outputs)."""
-        return self._single.summarise(table, self._pooled_spread)
+    def mean_and_spread(self, table: TypedTable) -> np.ndarray:
+        """Internal: the average, and the spread around each pipeline's mean (2, rows, outputs)."""
+        return self._single.summarise(
+            table, lambda *chunk: np.stack([self._average(*chunk), self._pooled_spread(*chunk)], 1)
+        ).swapaxes(0, 1)
 
     @property
     def _noise(self) -> tuple[NoiseModel, ...]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from tabmkit.network.parameters import Weights
 from tabmkit.training.budget import UNLIMITED, Budget
 from tabmkit.training.checkpoint import Checkpoint, State
 from tabmkit.training.disk_rows import DiskRows
-from tabmkit.training.history import Diverged, Epoch, Outcome
 from tabmkit.training.schedules import SCHEDULES, deadline_factors
 
 # A step takes this many batches, or this much time, before the loop looks at the clock again.
@@ -19,11 +18,34 @@ MOST_STEPS_AT_ONCE = 128
 MOST_SECONDS_AT_ONCE = 0.25
 
 
+class Diverged(ValueError):
+    """Not even the first epoch gave a usable model."""
+
+
+@dataclass(frozen=True)
+class Epoch:
+    number: int
+    train_loss: float
+    error: float  # on validation, lower being better
+    is_best: bool
+    planned: int  # how many epochs there will be, unless validation improves further
+
+
+@dataclass
+class Outcome:
+    best_epoch: int = 0
+    best_error: float = math.inf
+    n_steps: int = 0
+    stopped_by: str = ""  # "patience", "max_epochs", "time_limit", "interrupt" or "divergence"
+    epochs: list[Epoch] = field(default_factory=list)
+
+
 class Trainer:
     """`validate` scores the network as it stands. Without it, the last epoch is the best.
 
     With `disk_rows`, the step's rows hold one chunk of them. With `checkpoint`, training goes on
-    from where it was saved, and `on_epoch` first hears of the earlier epochs again.
+    from where it was saved, and `on_epoch` first hears of the earlier epochs again. With
+    `may_keep_start`, the start values count as epoch 0. `movable` masks the only weights to train.
     """
 
     def __init__(
@@ -35,7 +57,11 @@ class Trainer:
         on_epoch: Callable[[Epoch], None] = lambda epoch: None,
         disk_rows: DiskRows | None = None,
         checkpoint: Checkpoint | None = None,
+        may_keep_start: bool = False,
+        movable: Weights | None = None,
     ) -> None:
+        self.may_keep_start, self.movable = may_keep_start, movable
+        self.held = step.weights() if movable else {}
         self.step, self.validate, self.budget, self.on_epoch = step, validate, budget, on_epoch
         self.disk_rows, self.checkpoint = disk_rows, checkpoint
         self.settings = settings = step.settings
@@ -52,6 +78,8 @@ class Trainer:
         try:
             if self.checkpoint is not None and (state := self.checkpoint.load()):
                 self._restore(state)
+            elif self.may_keep_start:
+                self.schedule.reason_to_stop(0, self._validate_and_keep(0)[0])
             self.began = self.budget.elapsed, self.outcome.n_steps
             while not self.outcome.stopped_by:
                 self._run_epoch()
@@ -104,12 +132,16 @@ class Trainer:
 
     def _take_steps(self, orders: np.ndarray, start: int) -> int:
         first, batch_size = self.outcome.n_steps, self.settings.batch_size
-        starts = range(start, orders.shape[1], batch_size)[:MOST_STEPS_AT_ONCE]
+        n_steps = 1 if self.movable else MOST_STEPS_AT_ONCE
+        starts = range(start, orders.shape[1], batch_size)[:n_steps]
         rate_factors = [self.schedule.rate_factor(first + i) for i in range(len(starts))]
         if self.budget.is_limited and self.schedule.cools:
             rate_factors = self._cooled_in_time(rate_factors)
         seconds = min(MOST_SECONDS_AT_ONCE, self.budget.seconds_left)
         losses = self.step.train(orders, start, first, rate_factors, seconds)
+        if masks := self.movable:
+            now = self.step.weights()
+            self.step.load_weights({n: np.where(masks[n], now[n], self.held[n]) for n in now})
         for loss, batch_start in zip(losses, starts, strict=False):
             n_rows = min(batch_size, orders.shape[1] - batch_start)
             self.loss_sum, self.n_seen = self.loss_sum + loss * n_rows, self.n_seen + n_rows

@@ -11,17 +11,17 @@ from typing import Any
 from tabmkit.fitting.assembly import assemble
 from tabmkit.fitting.bagging import Bag, Blend, OnEpoch, train_bag
 from tabmkit.fitting.config import Config
-from tabmkit.fitting.cross_validation import CrossValidation
 from tabmkit.fitting.dataset import Dataset
 from tabmkit.fitting.jackknife import Estimate
 from tabmkit.fitting.model import prepare
 from tabmkit.fitting.options import FitOptions
+from tabmkit.fitting.plan import Plan
 from tabmkit.fitting.progress import Monitor
 from tabmkit.fitting.resources import Resources
 from tabmkit.fitting.workers import Task, Workers, open_workers
 from tabmkit.runtime import Predictor
 from tabmkit.training.budget import Budget
-from tabmkit.training.history import Epoch
+from tabmkit.training.loop import Epoch
 from tabmkit.tuning.sampler import ask, new_study, optuna
 from tabmkit.tuning.spaces import draw, space_around, tabm_space
 from tabmkit.tuning.trials import Trials, median_errors, open_trials
@@ -37,11 +37,11 @@ def tune_model(dataset: Dataset, options: FitOptions, n_trials: float, budget: B
     """The best trial's model. `budget` is the whole search's, `options.time_limit` each trial's."""
     untuned = options.config(dataset.shape)
     with (
-        prepare(dataset, options, "search") as (cv, resources, seed),
+        prepare(dataset, options, "search") as (plan, resources, seed),
         open_workers(options, dataset, untuned, resources) as (workers, resources),
         open_trials(resources.checkpoints.path if resources.checkpoints else None) as trials,
     ):
-        search = _Search(cv, options, seed, trials, budget)
+        search = _Search(plan, options, seed, trials, budget)
         # The folder keeps whole trials, and not the state of each one's networks.
         stopped_by = search.run(n_trials, workers, replace(resources, checkpoints=None))
         states = [trial.state.name for trial in trials.finished()]
@@ -66,7 +66,7 @@ class _Running:
 
 @dataclass
 class _Search:
-    cv: CrossValidation
+    plan: Plan
     options: FitOptions
     seed: int
     trials: Trials
@@ -79,7 +79,7 @@ class _Search:
         try:
             tasks = self._tasks(n_trials)
             for number, finish in workers.run(
-                tasks, self.cv, resources, most_open=MOST_OPEN_TRIALS
+                tasks, self.plan, resources, most_open=MOST_OPEN_TRIALS
             ):
                 self._finish(number, finish)
         except KeyboardInterrupt:
@@ -95,7 +95,7 @@ class _Search:
             yield self._start(number)
 
     def _start(self, number: int) -> Task:
-        options, shape, metric = self.options, self.cv.dataset.shape, self.cv.metric
+        options, shape, metric = self.options, self.plan.dataset.shape, self.plan.metric
         budget = self.budget.within(options.time_limit)
         known = new_study()
         known.add_trials(self.trials.finished()[: max(0, number + 1 - MOST_OPEN_TRIALS)])
@@ -138,12 +138,12 @@ class _Search:
 
     def _keep_if_best(self, number: int, running: _Running, bag: Bag) -> float:
         """Returns the trial's validation error."""
-        cv, estimate = self.cv, self.cv.estimate(bag.prediction)
+        plan, estimate = self.plan, self.plan.estimate(bag.prediction)
         if bag.is_complete:
             running.trial.set_user_attr("estimate", [number, *estimate])
         if self.trials.best is None or (bag.is_complete and self._is_best(number, estimate)):
             params = self.options.params | running.settings
-            predictor = assemble(cv, Blend.of(bag), running.monitor, params)
+            predictor = assemble(plan, Blend.of(bag), running.monitor, params)
             tuning = {"best_trial": number, "best_settings": running.settings}
             predictor.metadata["fit_report"]["tuning"] = tuning
             self.trials.keep(predictor)
@@ -166,7 +166,7 @@ class _Search:
 
 
 def _train_unless_poor(
-    cv: CrossValidation,
+    plan: Plan,
     resources: Resources,
     *,
     config: Config,
@@ -184,4 +184,4 @@ def _train_unless_poor(
             if min(errors) > medians.get(epoch.number, math.inf):
                 raise optuna.TrialPruned
 
-    return train_bag(cv, resources, config, seed, budget=budget, on_epoch=watch)
+    return train_bag(plan, resources, config, seed, budget=budget, on_epoch=watch)

@@ -24,13 +24,12 @@ from tabmkit.baselines.tabm import NETWORK_PROTOCOLS
 from tabmkit.estimators.constraints import SETTINGS
 from tabmkit.features.encoder import Encoder
 from tabmkit.fitting.config import Config
-from tabmkit.fitting.encoding import fit_preprocessing
-from tabmkit.fitting.validator import stopping_error
+from tabmkit.fitting.encoding import encode
+from tabmkit.fitting.scoring import stopping_error
 from tabmkit.objectives.metrics import METRICS
 from tabmkit.objectives.objective import Objective, Scaling, default_objective
 from tabmkit.tables import TypedTable
-from tabmkit.training.history import Outcome
-from tabmkit.training.loop import Trainer
+from tabmkit.training.loop import Outcome, Trainer
 from tabmkit.tuning.spaces import Space
 
 TRAINING: Settings = {
@@ -123,13 +122,11 @@ def _fit(architecture: Callable[..., nn.Module], encoding: Settings, request: Fi
     config = Config(**{"embedding": "none", **encoding, **shared}, loss=loss, metric=default_metric)
     metric, device = request.metric or METRICS[default_metric], choose_device(request.device)
 
-    preprocessing, encoded = fit_preprocessing(
-        request.dataset, request.train, objective, config, request.seed
-    )
-    encoder = preprocessing.encoder
+    fitted = encode(request.dataset, request.train, objective, config, request.seed)
+    encoder, encoded = fitted.encoder, fitted.rows
     if not (encoder.n_numeric or encoder.cardinalities):
         return request.constant()
-    scaling = preprocessing.scaling
+    scaling = fitted.labeller.scaling
     rows = Rows.from_arrays(device, *encoded)
     validation_rows = Rows.from_arrays(device, *encoder.transform(request.validation.table))
     error_of = stopping_error(metric, request.validation, encoded.target)

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from tabmkit.fitting.cross_validation import holdout
 from tabmkit.fitting.dataset import Dataset, Fold, Sample
+from tabmkit.fitting.plan import holdout
 from tabmkit.runtime import Predictor
 from tabmkit.tables import Schema
 from tabmkit.tables.new_levels import without_new_levels
@@ -20,38 +20,52 @@ LEAST_HELD_OUT, MOST_HELD_OUT = 20, 2000
 class Lineage:
     """An updated model stores this as "lineage", as its report no longer describes the fit."""
 
-    n_epochs: int  # up to the first fit's best
-    n_rows: int  # that the counts and target means are of
+    n_rows: int  # that the model stands for
     is_sketched: bool  # whether the sketches cover every row that the model has seen
 
     @classmethod
     def of(cls, predictor: Predictor) -> Self:
         metadata, report = predictor.metadata, predictor.metadata["fit_report"]
-        if "lineage" in metadata:
-            return cls(**metadata["lineage"])
+        if stored := metadata.get("lineage"):
+            return cls(stored["n_rows"], stored["is_sketched"])
         is_sketched = "training" in metadata.get("sketches", {}) and not report.get("streamed")
-        return cls(report["best_epoch"], report["n_train_rows"], is_sketched)
+        return cls(report.get("n_refit_rows") or report["n_train_rows"], is_sketched)
+
+
+def count_absent(old: Predictor, sample: Sample) -> float:
+    """About how many of the rows that the model stands for are not among these."""
+    n_old = Lineage.of(old).n_rows
+    if (stored := old.metadata.get("sketches", {}).get("training")) is None:
+        return n_old * (len(sample) < n_old)
+    sketch = Sketch.from_stored(stored)
+    places = sketch.places_of(hashes_under(old.schema, sample))
+    # Rows also meet the old rows' places by chance, as often as they meet the free ones.
+    missed, by_chance = (1 - places[bits].mean() for bits in (sketch.bits, ~sketch.bits))
+    return n_old * (1.0 if missed >= by_chance and missed else missed / max(by_chance, 1e-9))
+
+
+def certainly_new(old: Predictor, sample: Sample) -> np.ndarray:
+    """Whether each row is certainly none that the model has seen."""
+    # A model does not record its groups, so a new row may still belong to an old one.
+    if sample.groups is not None or not Lineage.of(old).is_sketched:
+        return np.zeros(len(sample), bool)
+    hashes, sketches = hashes_under(old.schema, sample), old.metadata["sketches"].values()
+    return np.all([Sketch.from_stored(each).rules_out(hashes) for each in sketches], axis=0)
 
 
 def hashes_under(schema: Schema, rows: Sample) -> np.ndarray:
     return hash_rows(without_new_levels(rows.table, schema), rows.y)
 
 
-def hold_out(dataset: Dataset, predictor: Predictor, seed: int) -> tuple[Fold, bool]:
-    """Rows to validate on, and whether their score may be reported: they were given, or the model
-    has certainly never seen them. Other rows can still show whether training helps."""
+def hold_out(dataset: Dataset, is_new: np.ndarray, seed: int) -> Fold:
+    """Rows to validate on: those that were given, or new ones if there are enough."""
     sample = dataset.sample
-    # A model does not record its groups, so a new row may still belong to an old one.
-    if dataset.validation is None and sample.groups is None and Lineage.of(predictor).is_sketched:
-        hashes = hashes_under(predictor.schema, sample)
-        sketches = map(Sketch.from_stored, predictor.metadata["sketches"].values())
-        new = np.flatnonzero(np.all([sketch.rules_out(hashes) for sketch in sketches], axis=0))
-        if fold := _among(new, sample, seed):
-            return fold, True
+    if dataset.validation is None and (fold := _among(np.flatnonzero(is_new), sample, seed)):
+        return fold
     share = min(HELD_OUT_SHARE_OF_ALL, MOST_HELD_OUT / len(sample))
-    if dataset.validation is None and len(sample) * share < 1:
-        return Fold(None, np.arange(len(sample))), False
-    return holdout(dataset, share, seed), dataset.validation is not None
+    if dataset.validation is None and len(sample) * share < LEAST_HELD_OUT:
+        return Fold(None, np.arange(len(sample)))
+    return holdout(dataset, share, seed)
 
 
 def _among(new: np.ndarray, sample: Sample, seed: int) -> Fold | None:

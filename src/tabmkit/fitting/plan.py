@@ -1,7 +1,9 @@
-"""How a fit's networks are judged: on which rows, and by which metric."""
+"""A fit's plan: what its networks learn, and on which rows and by which metric they are judged."""
 
+import math
 import warnings
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,6 +16,8 @@ from tabmkit.fitting.jackknife import Estimate, blocks
 from tabmkit.fitting.scoring import choose_metric, loss_metric
 from tabmkit.objectives.metrics import Metric
 from tabmkit.objectives.objective import Objective, get_objective
+from tabmkit.runtime import Predictor
+from tabmkit.runtime.pipeline import Pipeline
 
 # Under a time limit, validating each network once may take about this share of it. The speed is
 # assumed and not measured, so that the rows do not depend on how busy the machine is.
@@ -22,14 +26,16 @@ LEAST_VALIDATION_ROWS = 1000
 
 
 @dataclass(frozen=True)
-class CrossValidation:
+class Plan:
     dataset: Dataset
     folds: list[Fold]  # one for each network of a bag; all the same, if there is a single split
     objective: Objective
     metric: Metric
+    # In an update: the share of all the rows that the model stands for which are not given again.
+    left_out: float = 0.0
 
     @classmethod
-    def plan(
+    def of(
         cls,
         dataset: Dataset,
         config: Config,
@@ -38,14 +44,15 @@ class CrossValidation:
         seconds: float | None = None,
     ) -> Self:
         """With `seconds`, validation takes no more rows than a CPU can afford in such a fit."""
+        most_rows = math.inf
+        if seconds is not None and device == "cpu" and not dataset.is_streamed:
+            most_rows = max(_affordable_rows(dataset, config, seconds), LEAST_VALIDATION_ROWS)
         if config.cross_validate and dataset.validation is None:
             splits = tables.fold_splits(len(dataset.sample), config.n_bags, **_by(dataset, seed))
             folds = _as_folds(splits)
         else:
-            folds = [holdout(dataset, config.validation_fraction, seed)] * config.n_bags
-        if seconds is not None and device == "cpu" and not dataset.is_streamed:
-            most = max(_affordable_rows(dataset, config, seconds), LEAST_VALIDATION_ROWS)
-            folds = [_thinned(dataset, fold, most, seed) for fold in folds]
+            fraction = min(config.validation_fraction, most_rows / len(dataset.sample))
+            folds = [holdout(dataset, fraction, seed, most_rows)] * config.n_bags
         objective = get_objective(config.loss, dataset.target.task)
         if not dataset.schema.offsets:  # which would change their meaning with the link
             objective = objective.suited_to(dataset.sample.y)
@@ -55,6 +62,17 @@ class CrossValidation:
         held_out = [dataset.validation_rows(fold) for fold in folds]
         metric = choose_metric(config.metric, objective.quantiles, dataset.target, held_out)
         return cls(dataset, folds, objective, metric)
+
+    def predictor(self, parts: Sequence[Pipeline]) -> Predictor:
+        """A bare model of these parts, with their members' weights scaled to sum to 1."""
+        total = sum(part.member_weights.sum() for part in parts)
+        return Predictor(
+            schema=self.dataset.schema,
+            target=self.dataset.target,
+            parts=tuple(replace(p, member_weights=p.member_weights / total) for p in parts),
+            quantiles=self.objective.quantiles,
+            link=self.objective.link.name,
+        )
 
     @cached_property
     def validated(self) -> np.ndarray:
@@ -92,11 +110,17 @@ class CrossValidation:
         return Estimate(self.error(y_pred), errors)
 
 
-def holdout(dataset: Dataset, fraction: float, seed: int) -> Fold:
-    """The validation rows that were given, or else `fraction` of the rows."""
-    if dataset.validation is not None:
-        return Fold(None, np.arange(len(dataset.validation)))
-    return _as_folds([tables.holdout_split(len(dataset.sample), fraction, **_by(dataset, seed))])[0]
+def holdout(dataset: Dataset, fraction: float, seed: int, most_rows: float = math.inf) -> Fold:
+    """At most so many of the validation rows that were given, or else `fraction` of the rows."""
+    if (given := dataset.validation) is None:
+        split = tables.holdout_split(len(dataset.sample), fraction, **_by(dataset, seed))
+        return _as_folds([split])[0]
+    rows = np.arange(len(given))
+    if len(given) > most_rows:
+        by: dict[str, Any] = {"seed": seed, "classes": given.y if dataset.n_classes else None}
+        kept = tables.holdout_split(len(given), most_rows / len(given), **by)[1]
+        rows = kept if len(kept) else rows
+    return Fold(None, rows)
 
 
 def _affordable_rows(dataset: Dataset, config: Config, seconds: float) -> float:
@@ -104,15 +128,6 @@ def _affordable_rows(dataset: Dataset, config: Config, seconds: float) -> float:
     widths = d_in + (config.n_blocks - 1) * config.d_block + dataset.n_classes
     per_row = config.n_bags * config.k * config.d_block * max(widths, 1)
     return VALIDATION_SHARE * seconds * MULTIPLY_ADDS_PER_SECOND / per_row
-
-
-def _thinned(dataset: Dataset, fold: Fold, most: float, seed: int) -> Fold:
-    rows = fold.validation
-    if len(rows) <= most:
-        return fold
-    classes = dataset.held_out.y[rows] if dataset.n_classes else None
-    _, kept = tables.holdout_split(len(rows), most / len(rows), seed=seed, classes=classes)
-    return Fold(fold.train, rows[kept]) if len(kept) else fold
 
 
 def _by(dataset: Dataset, seed: int) -> dict[str, Any]:

@@ -1,0 +1,179 @@
+"""The phases of a fit and of an update: which rows each trains on, from where, and how long."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from tabmkit.fitting.calibration import usual_error
+from tabmkit.fitting.config import Config
+from tabmkit.fitting.dataset import Sample
+from tabmkit.fitting.driver import Job, Phase, Trained
+from tabmkit.fitting.encoding import Encoded, encode, extend, widen
+from tabmkit.fitting.plan import Plan
+from tabmkit.network.parameters import Weights
+from tabmkit.network.spec import Network
+from tabmkit.network.widening import widened
+from tabmkit.runtime.pipeline import Pipeline
+
+# A refit's epochs for each one up to the best: if validation stalled, and if it was still gaining.
+REFIT_LENGTHS = 0.35, 0.5
+SHARES_OF_TIME_FOR_REFIT = 0.3, 0.5  # and if it may have to catch up
+# Later rows are caught up with if their error is this many times that of the training rows.
+LEAST_SURPRISE, CHECKED_SHARE, MOST_CHECKED_ROWS = 1.25, 0.2, 2000
+# Later rows bring levels and ranges that the network has yet to learn.
+LEAST_STEPS_FOR_NEW_INPUTS = 200
+# An update's shares of the fit's learning rate: while validation gains, and if it never did.
+UPDATE_RATE, GENTLE_RATE = 0.3, 0.05
+LEAST_GENTLE_STEPS, STALLED_STEPS, LEAST_UPDATE_STEPS = 16, 40, 600
+
+
+def from_scratch(job: Job, plan: Plan, before: Trained | None) -> Phase:
+    encoded, config = training_rows(job, plan), job.config
+    spec = config.spec(config.fit_embedding(encoded.rows.numeric), *encoded.shape)
+    return _validated(job, plan, encoded, spec.untrained(job.seed), config)
+
+
+def catch_up(job: Job, plan: Plan, before: Trained | None) -> Phase | None:
+    """Later rows may differ so much that they stopped the network at random, or that a refit is
+    too short to learn them. Then it trains on them while that helps a sample that it leaves out.
+    """
+    assert before is not None
+    dataset, config, seed, old = plan.dataset, job.config, job.encoder_seed, before.pipeline
+    if not config.refit or _is_alike(plan):
+        return None
+    seen, later = dataset.training_rows(job.fold), dataset.validation_rows(job.fold)
+    seen = seen.take(np.arange(0, len(seen), math.ceil(len(seen) / MOST_CHECKED_ROWS)))
+    usual = usual_error(plan, seen, plan.predictor([old]).average_output(seen.table))
+    rows, n_checked = _checked_last(job, plan)
+    if not n_checked or usual_error(plan, later, before.prediction) < LEAST_SURPRISE * usual:
+        return None
+    train, checked = map(rows.take, np.split(np.arange(len(rows)), [-n_checked]))
+    encoded = job.tables.get((seed, "later"), lambda: widen(old, plan, train, rows, config, seed))
+    network, config = _widened(job, old, encoded)[0], replace(config, schedule="plateau")
+    return Phase(encoded, network, config, checked, may_keep_start=True, time_for_later=0.4)
+
+
+def refit(job: Job, plan: Plan, before: Trained | None) -> Phase | None:
+    """Goes on from the best epoch with the validation rows too, while the rate falls to zero."""
+    if not job.config.refit:
+        return None
+    assert before is not None
+    config, seed, outcome, old = job.config, job.encoder_seed, before.outcome, before.pipeline
+    network, sample, n_epochs = old.network, plan.dataset.sample, outcome.best_epoch
+    if _is_alike(plan) or job.old:
+        assert job.fold.train is not None
+        order = np.append(job.fold.train, np.setdiff1d(np.arange(len(sample)), job.fold.train))
+        first = training_rows(job, plan)
+        encoded = job.tables.get(
+            (seed, "all"), lambda: extend(first, plan, sample.take(order), config, seed)
+        )
+    elif before.n_later_epochs is not None:
+        first, n_epochs = job.tables.made[seed, "later"], n_epochs + before.n_later_epochs
+        encoded = job.tables.get(
+            (seed, "all"), lambda: extend(first, plan, _checked_last(job, plan)[0], config, seed)
+        )
+    else:
+        rows = plan.dataset.every_row()
+        encoded = job.tables.get((seed, "wide"), lambda: widen(old, plan, rows, rows, config, seed))
+        network = _widened(job, old, encoded)[0]
+    if job.old is not None:
+        config = _for_update(config, plan, UPDATE_RATE if outcome.best_epoch else GENTLE_RATE)
+    n_epochs = math.ceil(REFIT_LENGTHS[outcome.stopped_by == "max_epochs"] * n_epochs)
+    least_steps = 1 if _is_alike(plan) or job.old else LEAST_STEPS_FOR_NEW_INPUTS
+    return Phase(
+        encoded, network, _cooling(config, max(n_epochs, _epochs_for(least_steps, encoded, config)))
+    )
+
+
+def learn_new_inputs(job: Job, plan: Plan, before: Trained | None) -> Phase | None:
+    """Old rows that are not given have no say in weights that they never reached."""
+    encoded = training_rows(job, plan)
+    if job.old is None or not (plan.left_out and encoded.has_changed):
+        return None
+    network, is_new = _widened(job, job.old, encoded)
+    n_epochs = max(_epochs_for(LEAST_UPDATE_STEPS, encoded, job.config), 3)
+    config = replace(_cooling(_for_update(job.config, plan, 2), n_epochs), average_steps=0)
+    return Phase(encoded, network, config, movable=is_new, time_for_later=0.6)
+
+
+def from_old_weights(job: Job, plan: Plan, before: Trained | None) -> Phase:
+    assert job.old is not None
+    encoded = training_rows(job, plan)
+    network = before.pipeline.network if before else _widened(job, job.old, encoded)[0]
+    if job.fold.train is None and plan.dataset.validation is None:  # no row can be spared
+        config = _for_update(job.config, plan, GENTLE_RATE)
+        config = _cooling(config, _epochs_for(LEAST_GENTLE_STEPS, encoded, config))
+        return Phase(encoded, network, config, plan.dataset.validation_rows(job.fold))
+    config = replace(
+        _for_update(job.config, plan, UPDATE_RATE),
+        schedule="adaptive",
+        patience=_epochs_for(STALLED_STEPS, encoded, job.config),
+        max_epochs=max(_epochs_for(LEAST_UPDATE_STEPS, encoded, job.config), 8),
+    )
+    return replace(_validated(job, plan, encoded, network, config), may_keep_start=True)
+
+
+FIT = from_scratch, catch_up, refit
+UPDATE = learn_new_inputs, from_old_weights, refit
+
+
+def _is_alike(plan: Plan) -> bool:
+    """Whether the validation rows are a random part of the table, which one encoder serves."""
+    dataset = plan.dataset
+    return dataset.validation is None and dataset.times is None and not dataset.is_streamed
+
+
+def _checked_last(job: Job, plan: Plan) -> tuple[Sample, int]:
+    """Every row, ending in a sample of the validation rows, and that sample's size."""
+    rows, first = (
+        plan.dataset.every_row(),
+        len(plan.dataset.sample) if plan.dataset.validation else 0,
+    )
+    later = first + np.random.default_rng(job.encoder_seed).permutation(job.fold.validation)
+    checked = later[: min(int(CHECKED_SHARE * len(later)), MOST_CHECKED_ROWS)]
+    return rows.take(np.append(np.setdiff1d(np.arange(len(rows)), checked), checked)), len(checked)
+
+
+def _validated(job: Job, plan: Plan, encoded: Encoded, network: Network, config: Config) -> Phase:
+    if config.refit and config.schedule == "adaptive":
+        config = replace(config, schedule="plateau")  # the refit does the cooling
+    later = SHARES_OF_TIME_FOR_REFIT[not _is_alike(plan)] * config.refit
+    return Phase(
+        encoded, network, config, plan.dataset.validation_rows(job.fold), time_for_later=later
+    )
+
+
+def training_rows(job: Job, plan: Plan) -> Encoded:
+    def make() -> Encoded:
+        dataset, train = plan.dataset, plan.dataset.training_rows(job.fold)
+        if job.old is None:
+            return encode(dataset, train, plan.objective, job.config, job.encoder_seed)
+        return widen(job.old, plan, train, dataset.sample, job.config, job.encoder_seed)
+
+    return job.tables.get(job.encoder_seed, make)
+
+
+def _widened(job: Job, old: Pipeline, encoded: Encoded) -> tuple[Network, Weights]:
+    fresh = job.config.spec(job.config.fit_embedding(encoded.rows.numeric), *encoded.shape)
+    n_outputs, ramps = len(old.target_scale), encoded.origins["ramps"]
+    # The outputs are followed by each moved output's slopes, one for each ramp.
+    n_old, head = len(old.encoder.ramps), encoded.labeller.objective.head
+    starts = n_outputs + n_old * np.arange(head.n_moved if head else 0)[:, None]
+    slopes = np.where(ramps < 0, -1, starts + ramps).ravel()
+    outputs = {"output": np.append(np.arange(n_outputs), slopes), "alike": slopes[slopes >= 0]}
+    return widened(old.network, fresh, encoded.origins | outputs, job.seed)
+
+
+def _for_update(config: Config, plan: Plan, rate: float) -> Config:
+    config = replace(config, learning_rate=rate * config.learning_rate)
+    # Decay would erode what only the absent rows can uphold.
+    return replace(config, weight_decay=0.0, bin_decay=0.0) if plan.left_out else config
+
+
+def _cooling(config: Config, n_epochs: int) -> Config:
+    return replace(config, schedule="cooling", max_epochs=n_epochs, patience=0)
+
+
+def _epochs_for(n_steps: int, encoded: Encoded, config: Config) -> int:
+    return math.ceil(n_steps / math.ceil(len(encoded.rows.target) / config.batch_size))

@@ -1,1 +1,0 @@
-"""Training a finished model further. `model.py` is the way in."""
