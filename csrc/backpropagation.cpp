@@ -3,46 +3,57 @@
 namespace tabmkit {
 namespace {
 
-constexpr Index kMostGroups = 16;
-constexpr Index kMostFloatsInGroups = Index{1} << 23;
+// Tiles run in waves, of as many for each thread as these limits allow, and at least one.
+constexpr Index kMostTilesPerThread = 8, kMostFloatsInWave = Index{1} << 22;
 // Below this many multiplications, waking a thread takes longer than the work it would take on.
-constexpr Index kLeastSharedWork = 2'000'000;
-
-void add_matrix(const Kernels& kernels, Matrix<const float> x, Matrix<float> total) {
-    for (Index i = 0; i < x.rows; i++) kernels.blend(1, x.row(i), 1, total.row(i));
-}
+constexpr double kLeastSharedWork = 2e6;
+// With fewer inputs, the first weight's gradient gains nothing from the zeros in G.
+constexpr Index kLeastSparseInputs = 48;
 
 }  // namespace
 
-struct Backpropagation::Group {
-    Index first_member, end_member;
-    // By block. The first group, and members with weights of their own, need no `weights`.
-    std::vector<Buffer> weights{}, biases{};
-    Buffer embedding{};
-    double loss = 0;
-};
-
+// What a thread needs while it runs a tile.
 struct Backpropagation::Workspace {
     Workspace(const Network& network, Index n_rows)
         : pass(network, Forward::Purpose::training, n_rows),
           one_hot(network.layout, network.values, network.kernels),
-          input_gradient(n_rows, network.layout.d_embedded()),
-          gradient{{n_rows, network.layout.widest}, {n_rows, network.layout.widest}},
-          rows(std::size_t(n_rows)) {
-        for (const Block& block : network.layout.layers) sums.emplace_back(2, block.width);
+          gradient(n_rows, network.layout.widest) {
+        const Block& first = network.layout.layers[0];
+        if (network.kernels.skips_zeros && first.d_dense >= kLeastSparseInputs)
+            turned = {first.width, first.d_dense};
     }
 
     Forward pass;
     OneHot one_hot;
-    Matrix<float> outputs{};
-    Buffer input_gradient, gradient[2];
-    std::vector<Buffer> sums;  // by block: t and q
-    std::vector<Index> rows;
+    Buffer gradient;  // at a block's output
+    Buffer turned;    // the transpose of the first weight's gradient
 };
 
-// Some of one member's batch. The row numbers are in the workspace.
+// Some of one member's batch, and its share of the gradient.
 struct Backpropagation::Tile {
-    Index member, start, size;
+    Tile(const Layout& layout, Index n_rows)
+        : head_weight(layout.d_out, layout.layers.back().width),
+          head_bias(1, layout.d_out),
+          first_r(1, layout.d_embedded()),
+          waves(layout.embedding == EmbeddingKind::cosine ? 4 : 0, layout.d_embedded()),
+          at_embedded(n_rows, layout.d_embedded()),
+          at_first_z(layout.cardinalities.empty() ? 0 : n_rows, layout.layers[0].width),
+          places(std::size_t(layout.most_bins > 0 ? n_rows * layout.n_numeric : 0)) {
+        for (const Block& block : layout.layers) {
+            weights.emplace_back(block.d_dense, block.width);
+            sums.emplace_back(2, block.width);
+        }
+    }
+
+    Index member = 0;
+    std::vector<Index> rows;
+    double loss = 0;
+    std::vector<Buffer> weights, sums;  // by block; the sums are t and q
+    Buffer head_weight, head_bias, first_r, waves;
+    // Bins and levels are too many to have a share in each tile, so their gradients are taken
+    // straight from these, row by row.
+    Buffer at_embedded, at_first_z;
+    std::vector<Place> places;
 };
 
 Backpropagation::Backpropagation(Network& network, Span<float> gradients, TrainingRows rows,
@@ -55,6 +66,7 @@ Backpropagation::Backpropagation(Network& network, Span<float> gradients, Traini
       dropout_(dropout),
       seed_(seed),
       pool_(pool),
+      line_sums_(network.embedding.new_lines()),
       workspaces_(std::size_t(pool.size())) {
     const Index n_rows = rows.inputs.numeric.rows;
     network.check(rows.inputs);
@@ -62,258 +74,218 @@ Backpropagation::Backpropagation(Network& network, Span<float> gradients, Traini
     require(rows.weights.size == 0 || rows.weights.size == n_rows, "Each row needs one weight.");
     require(gradients.size == layout_.size, "The gradients do not have the layout's size.");
     require(0 <= dropout && dropout < 1, "Dropout must be at least 0 and below 1.");
-    require(layout_.embedding != EmbeddingKind::lines, "A stored embedding cannot be trained.");
 
-    Index n_shared = 1 + 2 * layout_.steps.size();
     for (const Block& block : layout_.layers) {
-        if (block.weight.copies == 1) n_shared += block.d_dense * block.width;
+        n_weights_ += block.d_dense * block.width;
         auto& copies = transposed_.emplace_back();
         for (Index i = 0; i < block.weight.copies; i++)
             copies.emplace_back(padded(block.width), block.d_dense);
     }
-    const Index most_groups = std::clamp<Index>(kMostFloatsInGroups / n_shared, 2, kMostGroups);
-    const Index group_size = divide_up(layout_.k, most_groups);
-    for (Index first = 0; first < layout_.k; first += group_size) {
-        Group& group = groups_.emplace_back(Group{first, smaller(first + group_size, layout_.k)});
-        for (const Block& block : layout_.layers) {
-            const bool is_needed = first > 0 && block.weight.copies == 1;
-            group.weights.emplace_back(is_needed ? block.d_dense : 0, block.width);
-            group.biases.emplace_back(1, block.width);
-        }
-        group.embedding = network.embedding.new_sums();
-    }
+    if (network.embedding.has_bins()) bins_.reset(new Bin[std::size_t(n_rows * layout_.n_numeric)]);
     note_new_rows();
 }
 
 Backpropagation::~Backpropagation() = default;
 
 void Backpropagation::note_new_rows() {
-    if (!network_.embedding.has_bins()) return;
+    if (!bins_) return;
     const auto numeric = rows_.inputs.numeric;
     const Index m = numeric.columns, size = divide_up(100'000, m);
-    bins_.resize(std::size_t(numeric.rows * m));
     pool_.run(divide_up(numeric.rows, size), [&](Index task, Index) {
         for (Index i = task * size; i < smaller((task + 1) * size, numeric.rows); i++)
-            network_.embedding.find_bins(numeric.row(i), {bins_.data() + i * m, m});
+            network_.embedding.find_bins(numeric.row(i), {&bins_[i * m], m});
     });
 }
 
 Backpropagation::Workspace& Backpropagation::workspace(Index seat) {
-    if (!workspaces_[seat])
-        workspaces_[seat] =
-            std::make_unique<Workspace>(network_, smaller(capacity_, network_.tile_rows()));
+    if (!workspaces_[seat]) workspaces_[seat] = std::make_unique<Workspace>(network_, capacity_);
     return *workspaces_[seat];
 }
 
-void Backpropagation::prepare(Index batch_size) {
-    if (batch_size > capacity_) {
-        if (const auto n_features = Index(layout_.cardinalities.size())) {
-            const Index n_rows = checked_size(layout_.k, batch_size);
-            first_z_gradient_ = {n_rows, layout_.layers[0].width};
-            batch_codes_.resize(std::size_t(checked_size(n_rows, n_features)));
-        }
-        for (auto& workspace : workspaces_) workspace.reset();
-        capacity_ = batch_size;
-    }
-    network_.refresh();
+void Backpropagation::prepare(Part part) {
+    network_.refresh(part);
+    const Range features = part.of(line_sums_.all().rows);
+    fill(line_sums_.all().slice_rows(features.start, features.size), 0);
+    const auto [start, size] = part.of(gradients_.size, kLineFloats);
+    fill(gradients_.slice(start, size), 0);
     for (Index depth = 0; depth < Index(transposed_.size()); depth++)
-        for (Index i = 0; i < Index(transposed_[depth].size()); i++)
-            transpose(network_.dense_weight(depth, i), transposed_[depth][i].all());
+        for (Index i = 0; i < Index(transposed_[depth].size()); i++) {
+            const auto weight = network_.dense_weight(depth, i);
+            const auto [first, n] = part.of(weight.columns, kLineFloats);
+            transpose(weight.slice_columns(first, n),
+                      transposed_[depth][i].all().slice_rows(first, n));
+        }
 }
 
 float Backpropagation::run(Matrix<const std::int32_t> batch, std::uint64_t step) {
     require(batch.rows == 1 || batch.rows == layout_.k, "Give one batch, or one for each member.");
     require(batch.columns > 0, "A batch needs at least one row.");
-    prepare(batch.columns);
+    const Index per_member = divide_up(batch.columns, network_.tile_rows());
+    const Index n_tiles = layout_.k * per_member, size = divide_up(batch.columns, per_member);
+    const bool is_small = double(n_weights_) * double(batch.columns * layout_.k) < kLeastSharedWork;
+    const Index n_threads = is_small ? 1 : pool_.fair_share();
+    const Index tile_floats = 1 + n_weights_ + size * (layout_.d_embedded() + layout_.widest);
+    const Index per_thread =
+        std::clamp<Index>(kMostFloatsInWave / tile_floats / n_threads, 1, kMostTilesPerThread);
+    const Index wave = n_threads > 1 ? smaller(n_threads * per_thread, n_tiles) : 1;
+    if (size > capacity_) {
+        for (auto& workspace : workspaces_) workspace.reset();
+        tiles_.clear();
+        capacity_ = size;
+    }
+    while (Index(tiles_.size()) < wave)
+        tiles_.push_back(std::make_unique<Tile>(layout_, capacity_));
+    pool_.run(n_threads, [&](Index task, Index) { prepare({task, n_threads}); });
 
-    Index n_weights = 0;
-    for (const Block& block : layout_.layers) n_weights += block.d_dense * block.width;
-    const auto run_group = [&](Index number, Index seat) {
-        Group& group = groups_[number];
-        group.loss = 0;
-        fill(group.embedding.all(), 0);
-        for (const Buffer& bias : group.biases) fill(bias.all(), 0);
-        for (Index member = group.first_member; member < group.end_member; member++)
-            run_member(member, batch.row(batch.rows > 1 ? member : 0), step, group,
-                       workspace(seat));
-    };
-    pool_.run(Index(groups_.size()), run_group,
-              double(n_weights) * double(batch.columns * layout_.k) > kLeastSharedWork);
-
-    const Index n_features = Index(layout_.cardinalities.size()), n_blocks = layout_.layers.size();
-    // Features share no gradient, so how they are divided does not change the result.
-    const Index n_shares = smaller(n_features, 2 * pool_.size());
-    const auto add_up = [&](Index task, Index seat) {
-        if (task == 0) return add_up_embedding();
-        if (task <= n_blocks) return add_up_block(task - 1);
-        const Index share = n_blocks + n_shares - task;  // the largest features come last
-        add_up_levels(n_features * share / n_shares, n_features * (share + 1) / n_shares,
-                      batch.columns, workspace(seat).one_hot);
-    };
-    const Index n_added = n_weights * Index(groups_.size()) +
-                          n_features * layout_.k * batch.columns * layout_.layers[0].width;
-    pool_.run(1 + n_blocks + n_shares, add_up, 4 * n_added > kLeastSharedWork);
-
+    const Index n_rows = rows_.inputs.numeric.rows, m = layout_.n_numeric;
     double loss = 0;
-    for (const Group& group : groups_) loss += group.loss;
+    for (Index first = 0; first < n_tiles; first += wave) {
+        const Tiles tiles{tiles_.data(), smaller(wave, n_tiles - first)};
+        pool_.run(tiles.size, [&](Index task, Index seat) {
+            Tile& tile = *tiles[task];
+            tile.member = (first + task) / per_member;
+            const Index start = (first + task) % per_member * size;
+            tile.rows.resize(std::size_t(smaller(size, batch.columns - start)));
+            const Span<Index> rows{tile.rows.data(), Index(tile.rows.size())};
+            for (Index i = 0; i < rows.size; i++)
+                rows[i] = checked_index(batch(batch.rows > 1 ? tile.member : 0, start + i), n_rows,
+                                        "A row number is out of range.");
+            Forward& pass = workspace(seat).pass;
+            pass.embed(rows_.inputs, rows, {bins_.get(), bins_ ? n_rows : 0, m, m});
+            const auto outputs = pass.run(tile.member, 1, {dropout_, seed_, step, start});
+            differentiate_loss(tile, batch.columns, outputs);
+            backward(tile, outputs, workspace(seat));
+        });
+        add_up(tiles, first + wave >= n_tiles, n_threads);
+        for (Index i = 0; i < tiles.size; i++) loss += tiles[i]->loss;
+    }
     return float(loss / double(layout_.k * batch.columns));
 }
 
-void Backpropagation::run_member(Index member, Span<const std::int32_t> batch, std::uint64_t step,
-                                 Group& group, Workspace& workspace) {
-    for (const Buffer& sums : workspace.sums) fill(sums.all(), 0);
-    if (layout_.layers[0].r.exists()) fill(layout_.layers[0].r.in(gradients_, member), 0);
-    fill(layout_.head_bias.in(gradients_, member), 0);
-
-    const Index size = divide_up(batch.size, divide_up(batch.size, network_.tile_rows()));
-    for (Index start = 0; start < batch.size; start += size) {
-        pool_.throw_if_interrupted();
-        const Tile tile{member, start, smaller(size, batch.size - start)};
-        for (Index i = 0; i < tile.size; i++)
-            workspace.rows[i] = checked_index(batch[start + i], rows_.inputs.numeric.rows,
-                                              "A row number is out of range.");
-        workspace.outputs = forward(tile, step, workspace);
-        group.loss += differentiate_loss(tile, batch.size, workspace);
-        backward(tile, group, workspace);
-    }
-    finish_vectors(member, group, workspace);
-}
-
-Matrix<float> Backpropagation::forward(const Tile& tile, std::uint64_t step, Workspace& workspace) {
-    const auto [numeric, codes] = rows_.inputs;
-    Code* const kept = batch_codes_.data() + tile.member * codes.columns * capacity_;
-    for (Index i = 0; i < tile.size; i++)
-        for (Index j = 0; j < codes.columns; j++)
-            kept[j * capacity_ + tile.start + i] = codes(workspace.rows[i], j);
-    const Index m = numeric.columns;
-    workspace.pass.embed(rows_.inputs, {workspace.rows.data(), tile.size},
-                         {bins_.data(), bins_.empty() ? 0 : numeric.rows, m, m});
-    return workspace.pass.run(tile.member, 1, {dropout_, seed_, step, tile.start});
-}
-
-double Backpropagation::differentiate_loss(const Tile& tile, Index batch_size,
-                                           Workspace& workspace) const {
-    const auto bias_gradient = layout_.head_bias.in(gradients_, tile.member).row(0);
+void Backpropagation::differentiate_loss(Tile& tile, Index batch_size,
+                                         Matrix<float> outputs) const {
+    const auto bias_gradient = tile.head_bias.row(0);
     const float share = 1 / float(layout_.k * batch_size);
-    double total = 0;
-    for (Index i = 0; i < tile.size; i++) {
-        const Index row = workspace.rows[i];
-        const auto outputs = workspace.outputs.row(i).slice(0, layout_.d_out);
+    fill(bias_gradient, 0);
+    tile.loss = 0;
+    const Span<const Index> rows{tile.rows.data(), outputs.rows};
+    const auto [classes, values] = rows_.targets;
+    fetch(values, rows), fetch(Matrix<const std::int64_t>{classes.data, classes.size, 1, 1}, rows);
+    for (Index i = 0; i < outputs.rows; i++) {
+        const Index row = tile.rows[i];
+        const auto own = outputs.row(i).slice(0, layout_.d_out);
         const float weight = rows_.weights.size ? rows_.weights[row] : 1;
-        total += weight * loss_.differentiate(outputs, rows_.targets, row);
-        for (Index j = 0; j < outputs.size; j++) bias_gradient[j] += outputs[j] *= weight * share;
+        tile.loss += weight * loss_.differentiate(own, rows_.targets, row);
+        for (Index j = 0; j < own.size; j++) bias_gradient[j] += own[j] *= weight * share;
     }
-    return total;
 }
 
-void Backpropagation::backward(const Tile& tile, Group& group, Workspace& workspace) {
-    const Kernels& kernels = network_.kernels;
-    const Index n = tile.size, member = tile.member, last = Index(layout_.layers.size()) - 1;
-    const auto gradient_after = [&](Index depth) {
-        if (depth == 0 && !batch_codes_.empty())
-            return first_z_gradient_.all().slice_rows(member * capacity_ + tile.start, n);
-        return workspace.gradient[depth % 2].corner(n, layout_.layers[depth].width);
+// The gradient at each block's z takes that z's place.
+void Backpropagation::backward(Tile& tile, Matrix<const float> outputs,
+                               Workspace& workspace) const {
+    const Forward& pass = workspace.pass;
+    const Index n = outputs.rows, last = Index(layout_.layers.size()) - 1;
+    const auto at_output = [&](Index depth) {
+        return workspace.gradient.corner(n, layout_.layers[depth].width);
     };
-    const unsigned after_first_tile = tile.start > 0 ? kAccumulate : 0u;
-
-    const auto outputs = workspace.outputs;
-    network_.multiply(outputs, workspace.pass.x.back(), layout_.head_weight.in(gradients_, member),
-                      kTransposeLeft | after_first_tile);
-    network_.multiply(outputs, layout_.head_weight.in(network_.values, member),
-                      gradient_after(last));
-
-    for (Index depth = last; depth >= 0; depth--) {
-        const Block& block = layout_.layers[depth];
-        const auto gradient = gradient_after(depth);
-        Activation activation = network_.activation(depth, member);
+    network_.multiply(outputs, pass.x.back(), tile.head_weight.all(), kTransposeLeft);
+    network_.multiply(outputs, layout_.head_weight.in(network_.values, tile.member),
+                      at_output(last));
+    for (Index depth = last;; depth--) {
+        Activation activation = network_.activation(depth, tile.member);
         activation.dropout = dropout_;
-        kernels.activate_backward(activation, workspace.pass.z[depth], gradient,
-                                  workspace.sums[depth].all());
+        network_.kernels.activate_backward(activation, at_output(depth), pass.z[depth],
+                                           tile.sums[depth].all());
+        if (depth == 0) return backward_input(tile, workspace);
+        const auto& transposed = transposed_[depth];
+        network_.multiply(pass.x[depth], pass.z[depth], tile.weights[depth].all(),
+                          kTransposeLeft | kSparseLeft);
+        network_.multiply(pass.z[depth], transposed[tile.member % transposed.size()].all(),
+                          at_output(depth - 1), kSparseLeft);
+    }
+}
 
-        const bool is_shared = block.weight.copies == 1;
-        const auto weight_gradient =
-            is_shared && group.first_member > 0
-                ? group.weights[depth].all()
-                : block.weight.in(gradients_, member).slice_rows(0, block.d_dense);
-        const unsigned flags = kTransposeLeft | after_first_tile |
-                               (is_shared && member > group.first_member ? kAccumulate : 0u);
-        const auto transposed = transposed_[depth][is_shared ? 0 : member].all();
-        if (depth > 0) {
-            network_.multiply(workspace.pass.x[depth], gradient, weight_gradient,
-                              flags | kSparseLeft);
-            network_.multiply(gradient, transposed, gradient_after(depth - 1), kSparseLeft);
-            continue;
+void Backpropagation::backward_input(Tile& tile, Workspace& workspace) const {
+    Forward& pass = workspace.pass;
+    const Block& block = layout_.layers[0];
+    const auto at_z = pass.z[0], at_embedded = tile.at_embedded.top(at_z.rows);
+    if (const auto turned = workspace.turned.all(); turned.rows > 0) {
+        network_.multiply(at_z, pass.x[0], turned, kTransposeLeft | kSparseLeft);
+        transpose(turned.slice_columns(0, block.d_dense), tile.weights[0].all());
+    } else {
+        network_.multiply(pass.x[0], at_z, tile.weights[0].all(), kTransposeLeft);
+    }
+    if (!layout_.cardinalities.empty())
+        for (Index i = 0; i < at_z.rows; i++) copy(at_z.row(i), tile.at_first_z.row(i));
+    if (layout_.embedding == EmbeddingKind::none && !block.r.exists()) return;
+    network_.multiply(at_z, transposed_[0][tile.member % block.weight.copies].all(), at_embedded,
+                      kSparseLeft);
+    if (block.r.exists()) {
+        fill(tile.first_r.all(), 0);
+        network_.kernels.adapt_backward(pass.embedded,
+                                        block.r.in(network_.values, tile.member).row(0),
+                                        at_embedded, tile.first_r.row(0));
+    }
+    if (tile.waves.all().rows > 0)
+        network_.embedding.differentiate_waves(pass.embedding, at_embedded, tile.waves.all());
+    tile.places.swap(pass.embedding.places);
+}
+
+// Each kind of parameter is cut into parts, and a task adds every tile's share of one part.
+void Backpropagation::add_up(Tiles tiles, bool is_last, Index n_parts) {
+    enum Kind { kLevels, kLines, kWeights, kVectors };
+    const Embedding& embedding = network_.embedding;
+    const auto add = [&](Index task, Index seat) {
+        const auto kind = Kind(smaller(task / n_parts, kVectors));
+        const Part part{task - kind * n_parts, n_parts};
+        for (Index i = 0; i < tiles.size; i++) {
+            const Tile& tile = *tiles[i];
+            const Span<const Index> rows{tile.rows.data(), Index(tile.rows.size())};
+            if (kind == kLevels)
+                for (Index j = part.number; j < rows_.inputs.codes.columns; j += n_parts)
+                    workspace(seat).one_hot.backward(j, rows_.inputs.codes, rows, tile.member,
+                                                     tile.at_first_z.all(), gradients_);
+            if (kind == kLines)
+                embedding.add_to_lines(tile.places, tile.at_embedded.top(rows.size), part,
+                                       line_sums_.all());
+            if (kind == kWeights) add_up_weights(tile, part);
+            if (kind == kVectors) add_up_vectors(tile, part.number);
         }
-        network_.multiply(workspace.pass.x[0], gradient, weight_gradient, flags);
-        if (layout_.embedding == EmbeddingKind::none && !block.r.exists()) return;
-        const auto input_gradient = workspace.input_gradient.top(n);
-        network_.multiply(gradient, transposed, input_gradient, kSparseLeft);
-        if (block.r.exists())
-            kernels.adapt_backward(workspace.pass.embedded,
-                                   block.r.in(network_.values, member).row(0), input_gradient,
-                                   block.r.in(gradients_, member).row(0));
-        network_.embedding.backward(workspace.pass.embedding, input_gradient,
-                                    group.embedding.all());
-    }
-}
-
-void Backpropagation::finish_vectors(Index member, Group& group, Workspace& workspace) {
-    const Index n_blocks = Index(layout_.layers.size());
-    const float factor = 1 / (1 - dropout_);
-    const auto gradient_of = [&](const Tensor& tensor) {
-        return tensor.exists() ? tensor.in(gradients_, member).data : nullptr;
+        if (kind == kLines && is_last) embedding.finish_lines(line_sums_.all(), part, gradients_);
     };
-    for (Index depth = 0; depth < n_blocks; depth++) {
-        const Block& block = layout_.layers[depth];
-        const Activation a = network_.activation(depth, member);
-        const auto t = workspace.sums[depth].row(0), q = workspace.sums[depth].row(1);
-        if (block.bias.copies == 1)
-            for (Index j = 0; j < block.width; j++)
-                group.biases[depth].row(0)[j] += factor * a.next_r[j] * t[j];
-        else if (float* const bias = gradient_of(block.bias))
-            for (Index j = 0; j < block.width; j++) bias[j] = factor * a.next_r[j] * t[j];
-        if (float* const s = gradient_of(block.s))
-            for (Index j = 0; j < block.width; j++) s[j] = factor * a.next_r[j] * q[j];
-        if (float* const r =
-                depth + 1 < n_blocks ? gradient_of(layout_.layers[depth + 1].r) : nullptr)
-            for (Index j = 0; j < block.width; j++)
-                r[j] = factor * (a.s[j] * q[j] + a.bias[j] * t[j]);
-    }
+    pool_.run(kVectors * n_parts + Index(layout_.layers.size()), add, n_parts > 1);
 }
 
-void Backpropagation::add_up_block(Index depth) {
+void Backpropagation::add_up_weights(const Tile& tile, Part part) {
+    const auto add = [&](const Buffer& share, const Tensor& tensor) {
+        const auto total = tensor.in(gradients_, tile.member);
+        const auto [first, n] = part.of(share.all().rows);
+        network_.kernels.blend(1, share.all().slice_rows(first, n), 1, total.slice_rows(first, n));
+    };
+    for (std::size_t depth = 0; depth < tile.weights.size(); depth++)
+        add(tile.weights[depth], layout_.layers[depth].weight);
+    add(tile.head_weight, layout_.head_weight);
+    add(tile.head_bias, layout_.head_bias);
+}
+
+void Backpropagation::add_up_vectors(const Tile& tile, Index depth) {
+    const auto gradient_of = [&](const Tensor& tensor) {
+        return tensor.exists() ? tensor.in(gradients_, tile.member).data : nullptr;
+    };
     const Block& block = layout_.layers[depth];
-    if (block.bias.copies == 1) fill(block.bias.in(gradients_), 0);
-    for (const Group& group : groups_) {
-        add_matrix(network_.kernels, group.weights[depth].all(), block.weight.in(gradients_));
-        if (block.bias.copies == 1)
-            add_matrix(network_.kernels, group.biases[depth].all(), block.bias.in(gradients_));
-    }
-}
-
-void Backpropagation::add_up_embedding() {
-    const auto total = groups_[0].embedding.all();
-    for (std::size_t i = 1; i < groups_.size(); i++)
-        add_matrix(network_.kernels, groups_[i].embedding.all(), total);
-    network_.embedding.finish(total, gradients_);
-}
-
-void Backpropagation::add_up_levels(Index first_feature, Index end_feature, Index batch_size,
-                                    OneHot& one_hot) {
-    const Tensor& weight = layout_.layers[0].weight;
-    for (Index copy = 0; copy < weight.copies; copy++)
-        for (Index j = first_feature; j < end_feature; j++)
-            fill(weight.in(gradients_, copy)
-                     .slice_rows(layout_.first_level_rows[j], layout_.cardinalities[j]),
-                 0);
-    const Index n_features = Index(layout_.cardinalities.size());
-    for (Index member = 0; member < layout_.k; member++) {
-        pool_.throw_if_interrupted();
-        const auto z_gradient = first_z_gradient_.all().slice_rows(member * capacity_, batch_size);
-        for (Index j = first_feature; j < end_feature; j++)
-            one_hot.backward(j, {&batch_codes_[(member * n_features + j) * capacity_], batch_size},
-                             member, z_gradient, gradients_);
-    }
+    const Activation a = network_.activation(depth, tile.member);
+    const auto t = tile.sums[depth].row(0), q = tile.sums[depth].row(1);
+    float* const bias = gradient_of(block.bias);
+    for (Index j = 0; j < block.width; j++) bias[j] += a.next_r[j] * t[j];
+    if (float* const s = gradient_of(block.s))
+        for (Index j = 0; j < block.width; j++) s[j] += a.next_r[j] * q[j];
+    if (depth + 1 < Index(layout_.layers.size()))
+        if (float* const r = gradient_of(layout_.layers[depth + 1].r))
+            for (Index j = 0; j < block.width; j++) r[j] += a.s[j] * q[j] + a.bias[j] * t[j];
+    if (depth > 0) return;
+    if (float* const r = gradient_of(block.r))
+        for (Index j = 0; j < block.d_dense; j++) r[j] += tile.first_r.row(0)[j];
+    if (tile.waves.all().rows > 0) network_.embedding.add_waves(tile.waves.all(), gradients_);
 }
 
 }  // namespace tabmkit

@@ -8,9 +8,10 @@
 //
 // give the gradients of all three vectors: db = r' t, ds = r' q and dr' = s q + b t.
 //
-// Members are dealt into groups by the network's shape alone. A group is one task, and sums the
-// gradients of what members share in memory of its own. The groups' sums are then added in
-// order, so the result does not depend on the number of threads.
+// A task is a tile: some rows of one member's batch, cut by the batch's size alone. It leaves its
+// share of the gradient in memory of its own. Other tasks, each for some of the parameters, then
+// add up the shares in the tiles' order. So the result depends neither on the number of threads,
+// nor on how many tiles run between two such sums.
 #pragma once
 
 #include <cstdint>
@@ -41,21 +42,18 @@ class Backpropagation {
     float run(Matrix<const std::int32_t> batch, std::uint64_t step);
 
   private:
-    struct Group;
     struct Workspace;
     struct Tile;
+    using Tiles = Span<const std::unique_ptr<Tile>>;
 
-    void prepare(Index batch_size);
     Workspace& workspace(Index seat);
-    void run_member(Index member, Span<const std::int32_t> batch, std::uint64_t step, Group& group,
-                    Workspace& workspace);
-    Matrix<float> forward(const Tile& tile, std::uint64_t step, Workspace& workspace);
-    double differentiate_loss(const Tile& tile, Index batch_size, Workspace& workspace) const;
-    void backward(const Tile& tile, Group& group, Workspace& workspace);
-    void finish_vectors(Index member, Group& group, Workspace& workspace);
-    void add_up_block(Index depth);
-    void add_up_embedding();
-    void add_up_levels(Index first_feature, Index end_feature, Index batch_size, OneHot& one_hot);
+    void prepare(Part part);
+    void differentiate_loss(Tile& tile, Index batch_size, Matrix<float> outputs) const;
+    void backward(Tile& tile, Matrix<const float> outputs, Workspace& workspace) const;
+    void backward_input(Tile& tile, Workspace& workspace) const;
+    void add_up(Tiles tiles, bool is_last, Index n_parts);
+    void add_up_weights(const Tile& tile, Part part);
+    void add_up_vectors(const Tile& tile, Index depth);
 
     Network& network_;
     const Layout& layout_;
@@ -66,14 +64,13 @@ class Backpropagation {
     const std::uint64_t seed_;
     ThreadPool& pool_;
 
-    std::vector<Bin> bins_;                        // (rows, features), found once
+    Index n_weights_ = 0;                          // that a member's products read
+    std::unique_ptr<Bin[]> bins_;                  // (rows, features), found once
     std::vector<std::vector<Buffer>> transposed_;  // by block and copy: the dense weight's
-    std::vector<Group> groups_;
+    Buffer line_sums_;                             // see Embedding::add_to_lines
+    Index capacity_ = 0;                           // the rows that these two have room for
+    std::vector<std::unique_ptr<Tile>> tiles_;
     std::vector<std::unique_ptr<Workspace>> workspaces_;  // by seat
-    // What the one-hot columns' gradients need of every member's batch.
-    Index capacity_ = 0;
-    Buffer first_z_gradient_;        // (k * capacity, width)
-    std::vector<Code> batch_codes_;  // (k, features, capacity)
 };
 
 }  // namespace tabmkit

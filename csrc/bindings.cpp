@@ -92,7 +92,6 @@ void bind_layout(nb::module_& module) {
     nb::enum_<EmbeddingKind>(module, "EmbeddingKind")
         .value("none", EmbeddingKind::none)
         .value("piecewise", EmbeddingKind::piecewise)
-        .value("lines", EmbeddingKind::lines)
         .value("cosine", EmbeddingKind::cosine);
     nb::class_<BlockShape>(module, "BlockShape")
         .def(nb::init<Index, bool, bool, bool, bool>(), "width"_a, "has_r"_a, "has_s"_a,
@@ -135,6 +134,7 @@ void bind_threads(nb::module_& module) {
                  });
              })
         .def_prop_ro("size", &ThreadPool::size)
+        .def_rw("record", &ThreadPool::record)
         .def("close", &ThreadPool::close)
         .def("occupy", &ThreadPool::occupy)
         .def("interrupt", &ThreadPool::interrupt);
@@ -197,10 +197,12 @@ void bind_training(nb::module_& module) {
                       decltype(BoundRows::weights)>(),
              "numeric"_a.noconvert(), "codes"_a.noconvert(), "classes"_a.noconvert() = nb::none(),
              "targets"_a.noconvert() = nb::none(), "weights"_a.noconvert() = nb::none());
+    nb::class_<Treatment>(module, "Treatment")
+        .def(nb::init<float, Index>(), "weight_decay"_a, "muon_rows"_a);
     nb::class_<OptimizerSettings>(module, "OptimizerSettings")
-        .def(nb::init<float, float, float, float, Index, std::vector<Round>, float, Index>(),
-             "learning_rate"_a, "weight_decay"_a, "bin_decay"_a, "gradient_clip"_a,
-             "average_steps"_a, "muon_rounds"_a, "muon_rate_ratio"_a, "first_muon_rows"_a);
+        .def(nb::init<std::vector<Treatment>, float, float, Index, std::vector<Round>, float>(),
+             "treatments"_a, "learning_rate"_a, "gradient_clip"_a, "average_steps"_a,
+             "muon_rounds"_a, "muon_rate_ratio"_a);
     nb::class_<BoundTrainer>(module, "Trainer")
         .def(nb::init<BoundNetwork&, Array<float, 2>, BoundRows, Loss, float, std::uint64_t,
                       OptimizerSettings, ThreadPool&>(),

@@ -1,5 +1,6 @@
 #include "embedding.hpp"
 
+#include <cmath>
 #include <cstring>
 #include <type_traits>
 
@@ -20,25 +21,41 @@ void write(float* to, T value) {
     std::memcpy(to, &value, sizeof value);
 }
 
+// Calls work(piece, e), where `piece` has the type in which to take e columns: four at a time if
+// they allow it. The commonest widths become constants.
+template <class Work>
+void in_pieces(Index e, Work work) {
+    if (e == 4) return work(Quad{}, std::integral_constant<Index, 4>{});
+    if (e == 8) return work(Quad{}, std::integral_constant<Index, 8>{});
+    if (e % 4 == 0) return work(Quad{}, e);
+    work(float{}, e);
+}
+
+template <class T>
+constexpr Index kFloatsIn = sizeof(T) / sizeof(float);
+
 }  // namespace
 
-EmbeddingTile::EmbeddingTile(const Layout& layout, Index most_rows)
-    : n_numeric(layout.n_numeric), x(most_rows, n_numeric) {
-    if (layout.most_bins > 0) bins.resize(std::size_t(most_rows * n_numeric));
-    if (layout.embedding == EmbeddingKind::cosine) repeated = {most_rows, layout.d_embedded()};
+EmbeddingTile::EmbeddingTile(const Layout& layout, Index most_rows) {
+    if (layout.most_bins > 0) {
+        places.resize(std::size_t(most_rows * layout.n_numeric));
+        bins.resize(std::size_t(layout.n_numeric));
+    } else {
+        x = {most_rows, layout.d_embedded()};
+    }
     if (layout.embedding != EmbeddingKind::none) out = {most_rows, layout.d_embedded()};
 }
 
 Embedding::Embedding(const Layout& layout, Span<const float> values, const Kernels& kernels)
     : layout_(layout), values_(values), kernels_(kernels) {
     intervals_.assign(std::size_t(layout.n_numeric * layout.most_bins), {0, 1});
-    if (layout.embedding == EmbeddingKind::piecewise) {
-        lines_ = new_sums();
-        for (Index j = 0; j < layout.n_numeric; j++) {
-            const auto& edges = layout.edges[j];
-            for (Index t = 0; t + 1 < Index(edges.size()); t++)
-                intervals_[j * layout.most_bins + t] = {edges[t], 1 / (edges[t + 1] - edges[t])};
-        }
+    left_edges_.assign(intervals_.size(), NAN);
+    lines_ = new_lines();
+    for (Index j = 0; j < Index(layout.edges.size()); j++) {
+        const auto& edges = layout.edges[j];
+        std::copy(edges.begin(), edges.end() - 1, &left_edges_[j * layout.most_bins]);
+        for (Index t = 0; t + 1 < Index(edges.size()); t++)
+            intervals_[j * layout.most_bins + t] = {edges[t], 1 / (edges[t + 1] - edges[t])};
     }
     if (layout.embedding == EmbeddingKind::cosine) {
         is_wave_ = {1, layout.d_embedded()};
@@ -47,39 +64,43 @@ Embedding::Embedding(const Layout& layout, Span<const float> values, const Kerne
     }
 }
 
-// A value's bin is how many of the inner edges it has reached.
+// A value's bin is how many of the inner edges it has reached. The features' searches take their
+// steps together, so that none waits for its last, and without branches, which would mispredict.
 void Embedding::find_bins(Span<const float> x, Span<Bin> bins) const {
-    for (Index j = 0; j < layout_.n_numeric; j++) {
-        const auto& edges = layout_.edges[j];
-        Index bin = 0;
-        for (Index n = Index(edges.size()) - 1; n > 1; n -= n / 2)
-            bin += (n / 2) & -Index(edges[bin + n / 2] <= x[j]);  // a branch would mispredict
-        bins[j] = Bin(bin);
+    const Index most_bins = layout_.most_bins;
+    std::fill_n(bins.data, bins.size, 0);
+    for (Index n = most_bins; n > 1; n -= n / 2) {
+        const float* edges = left_edges_.data() + n / 2;
+        for (Index j = 0; j < x.size; j++, edges += most_bins)
+            bins[j] += (n / 2) & -Index(edges[bins[j]] <= x[j]);
     }
 }
 
-void Embedding::refresh() {
+Buffer Embedding::new_lines() const {
+    return {has_bins() ? layout_.n_numeric : 0, layout_.most_bins * 2 * layout_.d_embedding};
+}
+
+void Embedding::refresh(Part part) {
     if (layout_.embedding != EmbeddingKind::piecewise) return;
-    const Index e = layout_.d_embedding;
-    for (Index j = 0; j < layout_.n_numeric; j++) {
-        const auto& edges = layout_.edges[j];
-        const auto steps = layout_.steps.in(values_).row(j);
-        const auto lines = lines_.row(j);
-        for (Index c = 0; c < e; c++) {
-            const float weight = layout_.embedding_weight.in(values_)(0, j * e + c);
-            float below = layout_.embedding_bias.in(values_)(0, j * e + c);
-            for (Index t = 0; t + 1 < Index(edges.size()); t++) {
-                lines[2 * t * e + c] = below + weight * edges[t];
-                lines[(2 * t + 1) * e + c] = steps[t * e + c] + weight * (edges[t + 1] - edges[t]);
-                below += steps[t * e + c];
+    const Range features = part.of(layout_.n_numeric);
+    in_pieces(layout_.d_embedding, [&](auto piece, auto e) {
+        using T = decltype(piece);
+        for (Index j = features.start; j < features.start + features.size; j++) {
+            const Span<const float> edges{layout_.edges[j].data(), Index(layout_.edges[j].size())};
+            const auto steps = layout_.steps.in(values_).row(j);
+            const auto lines = lines_.row(j);
+            for (Index c = 0; c < e; c += kFloatsIn<T>) {
+                const T weight = read<T>(&layout_.embedding_weight.in(values_)(0, j * e + c));
+                T below = read<T>(&layout_.embedding_bias.in(values_)(0, j * e + c));
+                for (Index t = 0; t + 1 < edges.size; t++) {
+                    const T step = read<T>(&steps[t * e + c]);
+                    write(&lines[2 * t * e + c], below + weight * edges[t]);
+                    write(&lines[(2 * t + 1) * e + c], step + weight * (edges[t + 1] - edges[t]));
+                    below += step;
+                }
             }
         }
-    }
-}
-
-Matrix<const float> Embedding::lines() const {
-    if (layout_.lines.exists()) return layout_.lines.in(values_);
-    return lines_.all();
+    });
 }
 
 Waves Embedding::waves() const {
@@ -88,102 +109,100 @@ Waves Embedding::waves() const {
             row(layout_.embedding_weight), row(layout_.embedding_bias)};
 }
 
-// Calls visit(piece, row, column, feature, place in the feature's lines, share) for every
-// embedded column, four at a time where the width allows. `piece` gives only the type.
-template <class Visit>
-void Embedding::for_each_line(EmbeddingTile& tile, Index n_rows, Visit visit) const {
-    const Index e = layout_.d_embedding, m = layout_.n_numeric, most_bins = layout_.most_bins;
-    const Interval* const intervals = intervals_.data();
-    const auto visit_all = [&](auto piece, auto width) {
-        for (Index i = 0; i < n_rows; i++) {
-            const auto x = tile.x.row(i);
-            const auto bins = tile.bins_of(i);
+Matrix<const float> Embedding::forward(Matrix<const float> x, Span<const Index> rows,
+                                       Matrix<const Bin> bins, EmbeddingTile& tile) const {
+    const Index m = layout_.n_numeric, most_bins = layout_.most_bins;
+    const auto lines = lines_.all();
+    const auto out = (has_bins() ? tile.out : tile.x).top(rows.size);
+    in_pieces(layout_.d_embedding, [&, m, most_bins, lines, intervals = intervals_.data()](
+                                       auto piece, auto e) {
+        using T = decltype(piece);
+        for (Index i = 0; i < rows.size; i++) {
+            const auto values = x.row(rows[i]);
+            const auto embedded = out.row(i);
+            if (most_bins == 0) {
+                for (Index j = 0; j < m; j++)
+                    for (Index c = 0; c < e; c += kFloatsIn<T>)
+                        write(&embedded[j * e + c], values[j] - piece);
+                continue;
+            }
+            if (bins.rows == 0) find_bins(values, {tile.bins.data(), m});
+            const auto found =
+                bins.rows > 0 ? bins.row(rows[i]) : Span<const Bin>{tile.bins.data(), m};
+            const Span<Place> places{&tile.places[i * m], m};
             for (Index j = 0; j < m; j++) {
-                const Index bin = bins[j];
+                const Index bin = found[j];
                 const Interval interval = intervals[j * most_bins + bin];
-                const float share = (x[j] - interval.left) * interval.inverse_width;
-                for (Index c = 0; c < width; c += sizeof piece / sizeof(float))
-                    visit(piece, i, j * width + c, j, 2 * bin * width + c, share);
+                const float share = (values[j] - interval.left) * interval.inverse_width;
+                places[j] = {std::int32_t(bin), share};
+                for (Index c = 0; c < e; c += kFloatsIn<T>) {
+                    const float* const line = &lines(j, 2 * bin * e + c);
+                    write(&embedded[j * e + c], read<T>(line) + read<T>(line + e) * share);
+                }
             }
         }
-    };
-    if (e == 4) return visit_all(Quad{}, std::integral_constant<Index, 4>{});
-    if (e == 8) return visit_all(Quad{}, std::integral_constant<Index, 8>{});
-    if (e % 4 == 0) return visit_all(Quad{}, e);
-    visit_all(float{}, e);
+    });
+    if (layout_.embedding != EmbeddingKind::cosine) return out;
+    kernels_.embed_waves(waves(), out, tile.out.top(rows.size));
+    return tile.out.top(rows.size);
 }
 
-Matrix<const float> Embedding::forward(EmbeddingTile& tile, Index n_rows) const {
-    if (layout_.embedding == EmbeddingKind::none) return tile.x.top(n_rows);
-    const Index e = layout_.d_embedding;
-    const auto out = tile.out.top(n_rows);
-    if (layout_.embedding == EmbeddingKind::cosine) {
-        const auto x = tile.x.all(), repeated = tile.repeated.top(n_rows);
-        for (Index i = 0; i < n_rows; i++)
-            for (Index j = 0; j < layout_.n_numeric; j++) {
-                Index c = 0;
-                for (; c + 4 <= e; c += 4) write(&repeated(i, j * e + c), x(i, j) - Quad{});
-                for (; c < e; c++) repeated(i, j * e + c) = x(i, j);
+void Embedding::differentiate_waves(const EmbeddingTile& tile, Matrix<const float> gradient,
+                                    Matrix<float> sums) const {
+    kernels_.embed_waves_backward(waves(), tile.x.top(gradient.rows), gradient,
+                                  {sums.row(0), sums.row(1), sums.row(2), sums.row(3)});
+}
+
+void Embedding::add_waves(Matrix<const float> sums, Span<float> gradients) const {
+    Index i = 0;
+    for (const Tensor* tensor :
+         {&layout_.frequency, &layout_.phase, &layout_.embedding_weight, &layout_.embedding_bias})
+        kernels_.blend(1, sums.slice_rows(i++, 1), 1, tensor->in(gradients));
+}
+
+void Embedding::add_to_lines(const std::vector<Place>& places, Matrix<const float> gradient,
+                             Part part, Matrix<float> sums) const {
+    constexpr Index kTogether = 4;  // features, whose sums then stay in the first cache
+    const Range features = part.of(sums.rows);
+    in_pieces(layout_.d_embedding, [=, all = places.data()](auto piece, auto e) {
+        using T = decltype(piece);
+        const Index end = features.start + features.size;
+        for (Index first = features.start; first < end; first += kTogether)
+            for (Index i = 0; i < gradient.rows; i++)
+                for (Index j = first; j < smaller(first + kTogether, end); j++) {
+                    const Place place = all[i * sums.rows + j];
+                    for (Index c = 0; c < e; c += kFloatsIn<T>) {
+                        const T g = read<T>(&gradient(i, j * e + c));
+                        float* const line = &sums(j, 2 * place.bin * e + c);
+                        write(line, read<T>(line) + g);
+                        write(line + e, read<T>(line + e) + g * place.share);
+                    }
+                }
+    });
+}
+
+void Embedding::finish_lines(Matrix<const float> sums, Part part, Span<float> gradients) const {
+    const Range features = part.of(sums.rows);
+    in_pieces(layout_.d_embedding, [&](auto piece, auto e) {
+        using T = decltype(piece);
+        for (Index j = features.start; j < features.start + features.size; j++) {
+            const Span<const float> edges{layout_.edges[j].data(), Index(layout_.edges[j].size())};
+            const auto steps = layout_.steps.in(gradients).row(j);
+            const auto lines = sums.row(j);
+            for (Index c = 0; c < e; c += kFloatsIn<T>) {
+                T above = {}, weight = {};
+                for (Index t = edges.size - 2; t >= 0; t--) {
+                    const T base = read<T>(&lines[2 * t * e + c]),
+                            rise = read<T>(&lines[(2 * t + 1) * e + c]);
+                    write(&steps[t * e + c], rise + above);
+                    weight += base * edges[t] + rise * (edges[t + 1] - edges[t]);
+                    above += base;
+                }
+                write(&layout_.embedding_weight.in(gradients)(0, j * e + c), weight);
+                write(&layout_.embedding_bias.in(gradients)(0, j * e + c), above);
             }
-        kernels_.embed_waves(waves(), repeated, out);
-        return out;
-    }
-    for_each_line(tile, n_rows,
-                  [out, e, table = lines()](auto piece, Index i, Index column, Index j, Index place,
-                                            float share) {
-                      using T = decltype(piece);
-                      const float* const line = &table(j, place);
-                      write(&out(i, column), read<T>(line) + read<T>(line + e) * share);
-                  });
-    return out;
-}
-
-Buffer Embedding::new_sums() const {
-    if (layout_.embedding == EmbeddingKind::cosine) return {4, layout_.d_embedded()};
-    return {has_bins() ? layout_.n_numeric : 0, layout_.most_bins * 2 * layout_.d_embedding};
-}
-
-void Embedding::backward(EmbeddingTile& tile, Matrix<const float> gradient,
-                         Matrix<float> sums) const {
-    if (layout_.embedding == EmbeddingKind::cosine)
-        kernels_.embed_waves_backward(waves(), tile.repeated.top(gradient.rows), gradient,
-                                      {sums.row(0), sums.row(1), sums.row(2), sums.row(3)});
-    if (!has_bins()) return;
-    for_each_line(tile, gradient.rows,
-                  [gradient, sums, e = layout_.d_embedding](auto piece, Index i, Index column,
-                                                            Index j, Index place, float share) {
-                      using T = decltype(piece);
-                      const T g = read<T>(&gradient(i, column));
-                      float* const line = &sums(j, place);
-                      write(line, read<T>(line) + g);
-                      write(line + e, read<T>(line + e) + g * share);
-                  });
-}
-
-void Embedding::finish(Matrix<const float> sums, Span<float> gradients) const {
-    if (layout_.embedding == EmbeddingKind::cosine) {
-        Index i = 0;
-        for (const Tensor* tensor : {&layout_.frequency, &layout_.phase, &layout_.embedding_weight,
-                                     &layout_.embedding_bias})
-            std::copy_n(sums.row(i++).data, sums.columns, tensor->in(gradients).data);
-    }
-    if (!has_bins()) return;
-    const Index e = layout_.d_embedding;
-    for (Index j = 0; j < layout_.n_numeric; j++) {
-        const auto& edges = layout_.edges[j];
-        const auto steps = layout_.steps.in(gradients).row(j);
-        for (Index c = 0; c < e; c++) {
-            float above = 0, weight = 0;
-            for (Index t = Index(edges.size()) - 2; t >= 0; t--) {
-                const float base = sums(j, 2 * t * e + c), rise = sums(j, (2 * t + 1) * e + c);
-                steps[t * e + c] = rise + above;
-                weight += base * edges[t] + rise * (edges[t + 1] - edges[t]);
-                above += base;
-            }
-            layout_.embedding_weight.in(gradients)(0, j * e + c) = weight;
-            layout_.embedding_bias.in(gradients)(0, j * e + c) = above;
         }
-    }
+    });
 }
 
 }  // namespace tabmkit

@@ -11,16 +11,19 @@ namespace tabmkit {
 
 using Bin = std::uint16_t;
 
+// Where a value lies in a piecewise embedding. Within a bin, that is base + rise * share.
+struct Place {
+    std::int32_t bin;
+    float share;  // (x - the left edge) / the width
+};
+
 // Some rows' numeric features on their way through the embedding.
 struct EmbeddingTile {
     EmbeddingTile(const Layout& layout, Index most_rows);
 
-    Span<Bin> bins_of(Index row) { return {bins.data() + row * n_numeric, n_numeric}; }
-
-    Index n_numeric;
-    Buffer x;               // (rows, features); the caller fills this and `bins`
-    std::vector<Bin> bins;  // (rows, features), for a piecewise embedding
-    Buffer repeated;        // each feature d_embedding times, for a cosine embedding
+    Buffer x;                   // each feature d_embedding times, unless it is piecewise
+    std::vector<Place> places;  // (rows, features), if it is
+    std::vector<Bin> bins;      // one row's
     Buffer out;
 };
 
@@ -30,30 +33,36 @@ class Embedding {
 
     bool has_bins() const { return layout_.most_bins > 0; }
     void find_bins(Span<const float> x, Span<Bin> bins) const;
-    void refresh();  // after the values have changed
+    void refresh(Part part);  // after the values have changed
 
-    Matrix<const float> forward(EmbeddingTile& tile, Index n_rows) const;
+    // Takes the rows of x with these numbers. `bins` are all of x's, or empty if not yet found.
+    Matrix<const float> forward(Matrix<const float> x, Span<const Index> rows,
+                                Matrix<const Bin> bins, EmbeddingTile& tile) const;
 
-    // `backward` adds to sums of this shape, and `finish` turns their total into gradients.
-    Buffer new_sums() const;
-    void backward(EmbeddingTile& tile, Matrix<const float> gradient, Matrix<float> sums) const;
-    void finish(Matrix<const float> sums, Span<float> gradients) const;
+    // A cosine embedding's gradients, as the four rows of `sums`; and adding them to the others.
+    void differentiate_waves(const EmbeddingTile& tile, Matrix<const float> gradient,
+                             Matrix<float> sums) const;
+    void add_waves(Matrix<const float> sums, Span<float> gradients) const;
+
+    // A piecewise embedding's gradients, for a part of the features. They are summed for each
+    // base and rise. `finish_lines` turns the sums into the parameters' gradients.
+    Buffer new_lines() const;  // (features, bins * [base, rise] * d_embedding)
+    void add_to_lines(const std::vector<Place>& places, Matrix<const float> gradient, Part part,
+                      Matrix<float> sums) const;
+    void finish_lines(Matrix<const float> sums, Part part, Span<float> gradients) const;
 
   private:
-    // Within a bin the embedding is base + rise * share, where share = (x - left) / width.
     struct Interval {
         float left, inverse_width;
     };
 
     Waves waves() const;
-    Matrix<const float> lines() const;  // (features, bins * [base, rise] * d_embedding)
-    template <class Visit>
-    void for_each_line(EmbeddingTile& tile, Index n_rows, Visit visit) const;
 
     const Layout& layout_;
     Span<const float> values_;
     const Kernels& kernels_;
     std::vector<Interval> intervals_;  // (features, bins)
+    std::vector<float> left_edges_;    // (features, bins); NaN where a feature has no such bin
     Buffer lines_, is_wave_;
 };
 

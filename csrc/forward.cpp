@@ -34,16 +34,9 @@ Forward::Forward(const Network& network, Purpose purpose, Index most_rows, Index
 
 void Forward::embed(const Inputs& inputs, Span<const Index> rows, Matrix<const Bin> bins) {
     codes_.resize(std::size_t(rows.size));
-    for (Index i = 0; i < rows.size; i++) {
-        const auto numeric = inputs.numeric.row(rows[i]);
-        codes_[i] = inputs.codes.row(rows[i]);
-        copy(numeric, embedding.x.row(i));
-        if (bins.rows > 0)
-            copy(bins.row(rows[i]), embedding.bins_of(i));
-        else if (network_.embedding.has_bins())
-            network_.embedding.find_bins(numeric, embedding.bins_of(i));
-    }
-    embedded = network_.embedding.forward(embedding, rows.size);
+    for (Index i = 0; i < rows.size; i++) codes_[i] = inputs.codes.row(rows[i]);
+    fetch(inputs.numeric, rows), fetch(inputs.codes, rows), fetch(bins, rows);
+    embedded = network_.embedding.forward(inputs.numeric, rows, bins, embedding);
 }
 
 Matrix<const float> Forward::adapt(Index first_member, Index n_members) {

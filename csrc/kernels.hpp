@@ -15,7 +15,7 @@ enum ProductFlag : unsigned {
     kSparseLeft = 4,     // left has been through a ReLU, so skipping its zeros may pay
     kUpperOnly = 8,      // the result is symmetric: what lies below the diagonal may be left out
 };
-constexpr Index kProductScratchFloats = 48 * 1024;
+constexpr Index kProductScratchFloats = 72 * 1024;
 
 // One member's share of a block: relu(z * s + bias) * dropout * next_r.
 struct Activation {
@@ -47,15 +47,23 @@ struct Update {
 };
 
 struct Kernels {
+    bool skips_zeros;  // whether kSparseLeft does anything
     // out = left @ right. The summed axis is right's rows, and may have any length. Each entry
     // is summed in order, so it does not depend on how many rows are multiplied with it.
     void (*multiply)(Matrix<const float> left, Matrix<const float> right, Matrix<float> out,
                      unsigned flags, float* scratch);
+    // The same to about four digits of the bounds, which may be quicker. No row of the left
+    // operand, as it is multiplied, and no column of the right one may be longer than its bound.
+    void (*multiply_roughly)(Matrix<const float> left, Matrix<const float> right, Matrix<float> out,
+                             unsigned flags, float* scratch, float left_bound, float right_bound);
     // out = left @ right.T, for a right of few rows. Out may have any width.
     void (*multiply_narrow)(Matrix<const float> left, Matrix<const float> right, Matrix<float> out);
     // out += the sum of scales[i] * table[rows[i]].
     void (*add_rows)(Matrix<const float> table, Span<const std::int32_t> rows,
                      Span<const float> scales, Span<float> out);
+    // With g the sum of gradient[rows[i]]: total += scale * g. Returns the dot of g and `row`.
+    float (*add_rows_backward)(Matrix<const float> gradient, Span<const std::int32_t> rows,
+                               float scale, Span<const float> row, Span<float> total);
 
     void (*adapt)(Matrix<const float> x, Span<const float> r, Matrix<float> out);
     // Turns the gradient at x * r into that at x, and adds to r's.
@@ -64,16 +72,16 @@ struct Kernels {
     void (*activate)(const Activation& activation, Matrix<float> z);
     // Also sets z to NaN where the neuron is off, for the backward pass.
     void (*activate_for_training)(const Activation& activation, Matrix<float> z, Matrix<float> out);
-    // Turns the gradient at the output into that at z. With g the former where the neuron is on,
-    // adds the columns' sums of g and of g * z to the two rows of `sums`.
-    void (*activate_backward)(const Activation& activation, Matrix<const float> z,
-                              Matrix<float> gradient, Matrix<float> sums);
+    // Replaces z by the gradient at it. With g the gradient at the output where the neuron is on,
+    // the two rows of `sums` become the columns' sums of g and of g * z, over 1 - dropout.
+    void (*activate_backward)(const Activation& activation, Matrix<const float> gradient,
+                              Matrix<float> z, Matrix<float> sums);
     void (*embed_waves)(const Waves& waves, Matrix<const float> x, Matrix<float> out);
     void (*embed_waves_backward)(const Waves& waves, Matrix<const float> x,
                                  Matrix<const float> gradient, const WaveGradients& sums);
 
     // y = a * x + b * y
-    void (*blend)(float a, Span<const float> x, float b, Span<float> y);
+    void (*blend)(float a, Matrix<const float> x, float b, Matrix<float> y);
     float (*dot)(Span<const float> x, Span<const float> y);
     void (*adamw)(const Update& update, const Slots& slots);
     // Updates the momentum, and replaces the gradient by Nesterov's direction.

@@ -28,23 +28,22 @@ Layout::Layout(Architecture architecture) : Architecture(std::move(architecture)
         const std::string name = "blocks." + std::to_string(layers.size());
         const Index n_weights = shape.has_member_weights ? k : 1;
         layers.push_back({
-            add(name + ".weight", Role::block_weight, n_weights, d_in, shape.width),
-            add(name + ".bias", Role::undecayed, shape.has_member_biases ? k : 1, 1, shape.width),
-            add(name + ".r", Role::decayed, shape.has_r ? k : 0, 1, d_in),
-            add(name + ".s", Role::decayed, shape.has_s ? k : 0, 1, shape.width),
+            add(name + ".weight", n_weights, d_in, shape.width),
+            add(name + ".bias", shape.has_member_biases ? k : 1, 1, shape.width),
+            add(name + ".r", shape.has_r ? k : 0, 1, d_in),
+            add(name + ".s", shape.has_s ? k : 0, 1, shape.width),
             layers.empty() ? d_embedded() : d_in,
             shape.width,
         });
         d_in = shape.width;
         widest = std::max(widest, shape.width);
     }
-    head_weight = add("head.weight", Role::decayed, k, d_out, d_in);
-    head_bias = add("head.bias", Role::undecayed, k, 1, d_out);
+    head_weight = add("head.weight", k, d_out, d_in);
+    head_bias = add("head.bias", k, 1, d_out);
 }
 
 void Layout::add_embedding() {
-    const bool has_bins =
-        embedding == EmbeddingKind::piecewise || embedding == EmbeddingKind::lines;
+    const bool has_bins = embedding == EmbeddingKind::piecewise;
     require(Index(edges.size()) == (has_bins ? n_numeric : 0),
             "Piecewise embeddings, and no others, need edges for each feature.");
     for (const auto& feature : edges) {
@@ -52,32 +51,27 @@ void Layout::add_embedding() {
                 "A feature has too few or too many edges.");
         most_bins = std::max(most_bins, Index(feature.size()) - 1);
     }
-    const auto per_column = [&](const char* name, Role role) {
-        return add(name, role, 1, 1, d_embedded());
-    };
+    const auto per_column = [&](const char* name) { return add(name, 1, 1, d_embedded()); };
     switch (embedding) {
         case EmbeddingKind::none:
             require(d_embedding == 1, "Without an embedding, each feature is one column.");
             break;
         case EmbeddingKind::piecewise:
-            embedding_weight = per_column("embedding.weight", Role::undecayed);
-            embedding_bias = per_column("embedding.bias", Role::undecayed);
-            steps = add("embedding.steps", Role::bins, 1, n_numeric, most_bins * d_embedding);
-            break;
-        case EmbeddingKind::lines:
-            lines = add("embedding.lines", Role::bins, 1, n_numeric, most_bins * 2 * d_embedding);
+            embedding_weight = per_column("embedding.weight");
+            embedding_bias = per_column("embedding.bias");
+            steps = add("embedding.steps", 1, n_numeric, most_bins * d_embedding);
             break;
         case EmbeddingKind::cosine:
-            embedding_weight = per_column("embedding.weight", Role::decayed);
-            embedding_bias = per_column("embedding.bias", Role::undecayed);
-            frequency = per_column("embedding.frequency", Role::undecayed);
-            phase = per_column("embedding.phase", Role::undecayed);
+            embedding_weight = per_column("embedding.weight");
+            embedding_bias = per_column("embedding.bias");
+            frequency = per_column("embedding.frequency");
+            phase = per_column("embedding.phase");
             break;
     }
 }
 
-Tensor Layout::add(std::string name, Role role, Index copies, Index rows, Index columns) {
-    const Tensor tensor{std::move(name), role, size, copies, rows, columns};
+Tensor Layout::add(std::string name, Index copies, Index rows, Index columns) {
+    const Tensor tensor{std::move(name), size, copies, rows, columns};
     size = checked_size(size + checked_size(checked_size(copies, rows), padded(columns)), 1);
     if (tensor.exists()) tensors.push_back(tensor);
     return tensor;

@@ -11,11 +11,7 @@
 
 namespace tabmkit {
 
-// `lines` is a piecewise embedding as a model file stores it, for prediction only.
-enum class EmbeddingKind { none, piecewise, lines, cosine };
-
-// How the optimizer treats a tensor.
-enum class Role { block_weight, decayed, bins, undecayed };
+enum class EmbeddingKind { none, piecewise, cosine };
 
 struct BlockShape {
     Index width;
@@ -35,7 +31,6 @@ struct Architecture {
 // `copies` matrices, one after another: one for each member, or one that they share, or none.
 struct Tensor {
     std::string name;
-    Role role = Role::decayed;
     Index offset = 0, copies = 0, rows = 0, columns = 0;
 
     bool exists() const { return copies > 0; }
@@ -59,7 +54,7 @@ struct Layout : Architecture {
 
     Index d_embedded() const { return n_numeric * d_embedding; }
 
-    Tensor embedding_weight, embedding_bias, steps, lines, frequency, phase;
+    Tensor embedding_weight, embedding_bias, steps, frequency, phase;
     std::vector<Block> layers;
     Tensor head_weight, head_bias;  // the weight is (d_out, width)
     std::vector<Tensor> tensors;    // all that exist
@@ -68,7 +63,7 @@ struct Layout : Architecture {
     Index most_bins = 0, widest = 0, size = 0;
 
   private:
-    Tensor add(std::string name, Role role, Index copies, Index rows, Index columns);
+    Tensor add(std::string name, Index copies, Index rows, Index columns);
     void add_embedding();
 };
 

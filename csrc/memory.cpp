@@ -32,15 +32,11 @@ void transpose(Matrix<const float> x, Matrix<float> out) {
         for (Index j = i < rows ? columns : 0; j < x.columns; j++) out(j, i) = x(i, j);
 }
 
-void mirror_upper(Matrix<float> square) {
-    for (Index i = 0; i < square.rows; i += kLineFloats) {
-        const auto diagonal = square.slice_rows(i, kLineFloats).slice_columns(i, kLineFloats);
-        // Tiles narrower than a line leave the lower left of the diagonal block out too.
-        constexpr Index kHalf = kLineFloats / 2;
-        transpose(diagonal.slice_rows(0, kHalf).slice_columns(kHalf, kHalf),
-                  diagonal.slice_rows(kHalf, kHalf));
-        transpose(square.slice_rows(0, i).slice_columns(i, kLineFloats),
-                  square.slice_rows(i, kLineFloats));
+void mirror_upper(Matrix<float> square, Index n_rows) {
+    for (Index i = 0; i < n_rows; i += kLineFloats) {
+        const Index next = i + kLineFloats, rest = square.rows - next;
+        transpose(square.slice_rows(i, kLineFloats).slice_columns(next, rest),
+                  square.slice_rows(next, rest).slice_columns(i, kLineFloats));
     }
 }
 

@@ -26,6 +26,23 @@ inline Index checked_size(Index a, Index b) {
     return a * b;
 }
 
+struct Range {
+    Index start, size;
+};
+
+// One of several about equal parts of some work.
+struct Part {
+    Index number = 0, count = 1;
+
+    // Its share of n things, cut at multiples of `unit`.
+    Range of(Index n, Index unit = 1) const {
+        const auto start = [&](Index i) {
+            return smaller(divide_up(n, unit) * i / count * unit, n);
+        };
+        return {start(number), start(number + 1) - start(number)};
+    }
+};
+
 // A matrix of zeros that owns its memory, with padded rows.
 class Buffer {
   public:
@@ -63,10 +80,23 @@ inline void fill(Matrix<float> x, float value) {
     for (Index i = 0; i < x.rows; i++) fill(x.row(i), value);
 }
 
+// Brings rows that lie anywhere in a large table into the cache, many at a time. It reads them,
+// since processors drop prefetches that come this fast.
+template <class T>
+void fetch(Matrix<const T> table, Span<const Index> rows) {
+    constexpr Index kPerLine = kLineFloats * sizeof(float) / sizeof(T);
+    if (table.rows == 0 || table.columns == 0) return;
+    for (Index i = 0; i < rows.size; i++) {
+        const volatile T* const row = table.row(rows[i]).data;
+        for (Index j = 0; j < table.columns - 1; j += kPerLine) static_cast<void>(T(row[j]));
+        static_cast<void>(T(row[table.columns - 1]));
+    }
+}
+
 // Writes x.T into the top left corner of out.
 void transpose(Matrix<const float> x, Matrix<float> out);
 
-// Copies what lies above a padded square's diagonal lines to below them.
-void mirror_upper(Matrix<float> square);
+// Copies what lies right of the diagonal lines in a padded square's first rows to below them.
+void mirror_upper(Matrix<float> square, Index n_rows);
 
 }  // namespace tabmkit

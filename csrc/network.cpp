@@ -8,6 +8,11 @@ constexpr Index kMostNarrowOutputs = 7;
 
 }  // namespace
 
+float* product_scratch() {
+    thread_local const Buffer scratch(1, kProductScratchFloats);
+    return scratch.all().data;
+}
+
 Network::Network(const Layout& shape, Span<float> flat, const Kernels& table)
     : layout(shape), values(flat), kernels(table), embedding(layout, flat, table) {
     require(values.size == layout.size, "The values do not have the layout's size.");
@@ -19,9 +24,9 @@ Network::Network(const Layout& shape, Span<float> flat, const Kernels& table)
     refresh();
 }
 
-void Network::refresh() {
-    embedding.refresh();
-    for (Index member = 0; member < Index(heads_.size()); member++)
+void Network::refresh(Part part) {
+    embedding.refresh(part);
+    for (Index member = part.number; member < Index(heads_.size()); member += part.count)
         transpose(layout.head_weight.in(values, member), heads_[member].all());
 }
 
@@ -34,8 +39,7 @@ void Network::check(const Inputs& inputs) const {
 
 void Network::multiply(Matrix<const float> left, Matrix<const float> right, Matrix<float> out,
                        unsigned flags) const {
-    thread_local const Buffer scratch(1, kProductScratchFloats);
-    kernels.multiply(left, right, out, flags, scratch.all().data);
+    kernels.multiply(left, right, out, flags, product_scratch());
 }
 
 Matrix<const float> Network::dense_weight(Index depth, Index member) const {

@@ -15,13 +15,15 @@ struct Inputs {
     Matrix<const Code> codes;
 };
 
+float* product_scratch();  // this thread's
+
 class Network {
   public:
     Network(const Layout& layout, Span<float> values, const Kernels& kernels);
     Network(const Network&) = delete;
 
     // Call it when the values have changed. The const methods may then run in several threads.
-    void refresh();
+    void refresh(Part part = {});
     void check(const Inputs& inputs) const;
 
     void multiply(Matrix<const float> left, Matrix<const float> right, Matrix<float> out,

@@ -21,22 +21,17 @@ class OneHot {
     // z += the sum over one row's features of r[level] * weight[level].
     void forward(Span<const Code> codes, Index member, Span<float> z);
 
-    // Adds to the gradients of one feature's weight rows and adapters. `codes` has the feature's
-    // code for each row of `z_gradient`.
-    void backward(Index feature, Span<const Code> codes, Index member,
+    // Adds to the gradients of one feature's weight rows and adapters. `z_gradient` has a row for
+    // each of `rows`, which number those of `codes`.
+    void backward(Index feature, Matrix<const Code> codes, Span<const Index> rows, Index member,
                   Matrix<const float> z_gradient, Span<float> gradients);
 
   private:
-    Index checked(Code code, Index feature) const {
-        return checked_index(code, layout_.cardinalities[feature], "A code is out of range.");
-    }
-
     const Layout& layout_;
     Span<const float> values_;
     const Kernels& kernels_;
     std::vector<std::int32_t> rows_, last_row_of_level_, previous_row_, levels_;
     std::vector<float> scales_;
-    Buffer sum_;
 };
 
 }  // namespace tabmkit

@@ -5,68 +5,89 @@
 namespace tabmkit {
 namespace {
 
-constexpr Index kAdamwPiece = 1 << 15;
+constexpr Index kPiece = 1 << 12;
 constexpr Index kLeastSharedParameters = 1 << 14;
+constexpr double kPartsPerThread = 2;
+constexpr Index kMostFloatsInWave = 1 << 20;
 
 }  // namespace
 
 Optimizer::Optimizer(const Network& network, Slots slots, OptimizerSettings settings,
                      ThreadPool& pool)
-    : network_(network),
-      slots_(slots),
-      settings_(std::move(settings)),
-      pool_(pool),
-      orthogonalisers_(std::size_t(pool.size())) {
+    : kernels_(network.kernels), slots_(slots), settings_(std::move(settings)), pool_(pool) {
     const Layout& layout = network.layout;
     for (const auto& array : {slots.value, slots.gradient, slots.mean, slots.square, slots.average})
         require(array.size == layout.size, "An optimizer's array does not have the layout's size.");
-    const Tensor& first_weight = layout.layers[0].weight;
-    require(0 <= settings_.first_muon_rows && settings_.first_muon_rows <= first_weight.rows,
-            "Muon's share of the first weight is out of range.");
-    require(settings_.muon_rounds.size() != 1, "Muon needs at least two rounds.");
+    require(settings_.treatments.size() == layout.tensors.size(),
+            "Each tensor needs one treatment.");
+    require(settings_.muon_rounds.size() >= 2, "Muon needs at least two rounds.");
 
-    for (const Tensor& tensor : layout.tensors) {
-        const float decay = tensor.role == Role::undecayed ? 0
-                            : tensor.role == Role::bins
-                                ? settings_.weight_decay + settings_.bin_decay
-                                : settings_.weight_decay;
-        if (tensor.role != Role::block_weight || settings_.muon_rounds.empty()) {
-            add_adamw_pieces(tensor.offset, tensor.size(), decay);
+    for (std::size_t i = 0; i < layout.tensors.size(); i++) {
+        const Tensor& tensor = layout.tensors[i];
+        const auto [decay, rows] = settings_.treatments[i];
+        require(0 <= rows && rows <= tensor.rows, "Muon's share of a tensor is out of range.");
+        if (rows == 0) {
+            add_pieces(tensor.offset, tensor.size(), decay, false);
             continue;
         }
-        const Index rows =
-            tensor.name == first_weight.name ? settings_.first_muon_rows : tensor.rows;
         const Index width = padded(tensor.columns);
         for (Index copy = 0; copy < tensor.copies; copy++) {
             const Index offset = tensor.offset + copy * tensor.rows * width;
-            if (rows > 0) pieces_.push_back({offset, rows * width, decay, rows, tensor.columns});
-            add_adamw_pieces(offset + rows * width, (tensor.rows - rows) * width, decay);
+            const auto first_piece = Index(pieces_.size());
+            add_pieces(offset, rows * width, decay, true);
+            if (rows > 0)
+                matrices_.push_back({rows, tensor.columns, first_piece, Index(pieces_.size())});
+            add_pieces(offset + rows * width, (tensor.rows - rows) * width, decay, false);
         }
     }
-    // The longest tasks first, so that threads finish together.
-    std::stable_sort(pieces_.begin(), pieces_.end(),
-                     [](const Piece& a, const Piece& b) { return a.muon_rows > b.muon_rows; });
 }
 
-void Optimizer::add_adamw_pieces(Index offset, Index size, float weight_decay) {
-    for (Index start = 0; start < size; start += kAdamwPiece)
-        pieces_.push_back({offset + start, smaller(kAdamwPiece, size - start), weight_decay});
+void Optimizer::add_pieces(Index offset, Index size, float weight_decay, bool is_muon) {
+    for (Index start = 0; start < size; start += kPiece)
+        pieces_.push_back({offset + start, smaller(kPiece, size - start), weight_decay, is_muon});
 }
 
-Orthogonaliser& Optimizer::orthogonaliser(const Piece& piece, Index seat) {
-    for (Orthogonaliser& known : orthogonalisers_[seat])
-        if (known.fits(piece.muon_rows, piece.muon_columns)) return known;
-    return orthogonalisers_[seat].emplace_back(piece.muon_rows, piece.muon_columns);
+Slots Optimizer::slots_at(Index offset, Index size) const {
+    const auto cut = [&](Span<float> all) { return all.slice(offset, size); };
+    return {cut(slots_.value), cut(slots_.gradient), cut(slots_.mean), cut(slots_.square),
+            cut(slots_.average)};
+}
+
+float Optimizer::norm(Index first_piece, Index end_piece) const {
+    double square = 0;
+    for (Index i = first_piece; i < end_piece; i++) square += pieces_[i].square;
+    return float(std::sqrt(square));
+}
+
+Orthogonaliser& Optimizer::orthogonaliser(const MuonMatrix& matrix, Index place) {
+    if (place == Index(orthogonalisers_.size())) orthogonalisers_.emplace_back();
+    for (Orthogonaliser& known : orthogonalisers_[place])
+        if (known.fits(matrix.rows, matrix.columns)) return known;
+    return orthogonalisers_[place].emplace_back(kernels_, settings_.muon_rounds, matrix.rows,
+                                                matrix.columns);
 }
 
 void Optimizer::run(Index step, float rate_factor) {
-    const Kernels& kernels = network_.kernels;
+    const Index n_threads = slots_.value.size > kLeastSharedParameters ? pool_.fair_share() : 1;
+    const Index n_pieces = Index(pieces_.size()),
+                n_parts = n_threads > 1 ? smaller(4 * n_threads, n_pieces) : 1;
+    const auto for_each_piece = [&](auto work) {
+        pool_.run(n_parts, [&](Index task, Index) {
+            const Range own = Part{task, n_parts}.of(n_pieces);
+            for (Index i = own.start; i < own.start + own.size; i++)
+                work(pieces_[i], slots_at(pieces_[i].offset, pieces_[i].size));
+        });
+    };
+    const auto measure = [&](Piece& piece, const Slots& slots) {
+        piece.square = kernels_.dot(slots.gradient, slots.gradient);
+    };
+
     const double count = double(step) + 1;
     Update common{};
     common.gradient_scale = 1;
     if (settings_.gradient_clip > 0) {
-        const float norm = std::sqrt(kernels.dot(slots_.gradient, slots_.gradient));
-        common.gradient_scale = 1 / std::max(norm / settings_.gradient_clip, 1.f);
+        for_each_piece(measure);
+        common.gradient_scale = 1 / std::max(norm(0, n_pieces) / settings_.gradient_clip, 1.f);
     }
     common.rate = rate_factor * settings_.learning_rate;
     common.mean_correction = float(1 / (1 - std::pow(kAdamBeta1, count)));
@@ -75,23 +96,59 @@ void Optimizer::run(Index step, float rate_factor) {
     if (settings_.average_steps > 0)
         common.average_share = float(1 / std::min(double(settings_.average_steps), 1 + count / 5));
 
-    const auto update_piece = [&](Index task, Index seat) {
-        const Piece& piece = pieces_[task];
-        const auto cut = [&](Span<float> all) { return all.slice(piece.offset, piece.size); };
-        const Slots slots{cut(slots_.value), cut(slots_.gradient), cut(slots_.mean),
-                          cut(slots_.square), cut(slots_.average)};
+    for_each_piece([&](Piece& piece, const Slots& slots) {
         Update update = common;
         update.weight_decay = piece.weight_decay;
-        if (piece.muon_rows == 0) return kernels.adamw(update, slots);
-        const Index width = padded(piece.muon_columns);
-        update.rate *= settings_.muon_rate_ratio;
-        kernels.muon_direction(update, slots);
-        orthogonaliser(piece, seat)
-            .run(network_, settings_.muon_rounds,
-                 {slots.gradient.data, piece.muon_rows, width, width}, pool_);
-        kernels.muon_apply(update, slots);
+        if (!piece.is_muon) return kernels_.adamw(update, slots);
+        kernels_.muon_direction(update, slots);
+        measure(piece, slots);
+    });
+
+    // Matrices go through their stages together where there are threads to keep busy, and memory.
+    common.rate *= settings_.muon_rate_ratio;
+    for (std::size_t first = 0, end = 0; first < matrices_.size(); first = end) {
+        Index n_floats = 0;
+        do n_floats += matrices_[end].rows * matrices_[end].columns;
+        while (++end < matrices_.size() && n_threads > 1 && n_floats < kMostFloatsInWave);
+        run_muon({&matrices_[first], Index(end - first)}, common, n_threads);
+    }
+}
+
+void Optimizer::run_muon(Span<const MuonMatrix> matrices, Update update, Index n_threads) {
+    struct Task {
+        const MuonMatrix& matrix;
+        Orthogonaliser& orthogonaliser;
+        Part part;
     };
-    pool_.run(Index(pieces_.size()), update_piece, slots_.value.size > kLeastSharedParameters);
+    const auto cost = [](const MuonMatrix& m) {
+        return double(m.rows * m.columns) * double(smaller(m.rows, m.columns));
+    };
+    double total = 0;
+    for (Index i = 0; i < matrices.size; i++) total += cost(matrices[i]);
+    std::vector<Task> tasks;
+    for (Index i = 0; i < matrices.size; i++) {
+        const double wanted =
+            n_threads > 1 ? kPartsPerThread * double(n_threads) * cost(matrices[i]) / total : 1;
+        const Index n_parts =
+            std::clamp<Index>(std::lround(wanted), 1, divide_up(matrices[i].rows, kLineFloats));
+        for (Index part = 0; part < n_parts; part++)
+            tasks.push_back({matrices[i], orthogonaliser(matrices[i], i), {part, n_parts}});
+    }
+    const Index n_stages = tasks[0].orthogonaliser.n_stages();
+    for (Index stage = 0; stage < n_stages; stage++)
+        pool_.run(Index(tasks.size()), [&](Index task, Index) {
+            const auto& [matrix, orthogonaliser, part] = tasks[task];
+            const Piece& piece = pieces_[matrix.first_piece];
+            const Index width = padded(matrix.columns);
+            orthogonaliser.run(stage, part,
+                               {&slots_.gradient[piece.offset], matrix.rows, width, width},
+                               norm(matrix.first_piece, matrix.end_piece));
+            if (stage + 1 < n_stages) return;
+            const auto [first, n] = part.of(matrix.rows, kLineFloats);
+            Update own = update;
+            own.weight_decay = piece.weight_decay;
+            kernels_.muon_apply(own, slots_at(piece.offset + first * width, n * width));
+        });
 }
 
 }  // namespace tabmkit

@@ -1,21 +1,26 @@
 // Clipping, AdamW, Muon and the running average of the weights.
 #pragma once
 
-#include <optional>
+#include <deque>
 #include <vector>
 
 #include "muon.hpp"
+#include "thread_pool.hpp"
 
 namespace tabmkit {
 
+// Muon takes the first `muon_rows` rows of each of a tensor's matrices, and AdamW the others.
+struct Treatment {
+    float weight_decay;
+    Index muon_rows;
+};
+
 struct OptimizerSettings {
-    float learning_rate, weight_decay, bin_decay, gradient_clip;
+    std::vector<Treatment> treatments;  // one for each of the layout's tensors
+    float learning_rate, gradient_clip;
     Index average_steps;
-    // Muon takes the blocks' weights, if there are rounds. Of the first weight it takes only the
-    // rows before `first_muon_rows`; the others are wide one-hot tables, and belong to AdamW.
     std::vector<Round> muon_rounds;
     float muon_rate_ratio;
-    Index first_muon_rows;
 };
 
 class Optimizer {
@@ -26,21 +31,30 @@ class Optimizer {
     void run(Index step, float rate_factor);
 
   private:
+    // Some parameters of one tensor. They are cut by the layout alone, so sums over them are too.
     struct Piece {
         Index offset, size;
         float weight_decay;
-        Index muon_rows = 0, muon_columns = 0;  // none: AdamW's
+        bool is_muon;
+        double square = 0;  // of the norm of its gradient, and then of Muon's direction
+    };
+    struct MuonMatrix {
+        Index rows, columns, first_piece, end_piece;
     };
 
-    void add_adamw_pieces(Index offset, Index size, float weight_decay);
-    Orthogonaliser& orthogonaliser(const Piece& piece, Index seat);
+    void add_pieces(Index offset, Index size, float weight_decay, bool is_muon);
+    Slots slots_at(Index offset, Index size) const;
+    float norm(Index first_piece, Index end_piece) const;
+    Orthogonaliser& orthogonaliser(const MuonMatrix& matrix, Index place);
+    void run_muon(Span<const MuonMatrix> matrices, Update update, Index n_threads);
 
-    const Network& network_;
+    const Kernels& kernels_;
     const Slots slots_;
     const OptimizerSettings settings_;
     ThreadPool& pool_;
     std::vector<Piece> pieces_;
-    std::vector<std::vector<Orthogonaliser>> orthogonalisers_;  // by seat
+    std::vector<MuonMatrix> matrices_;
+    std::deque<std::deque<Orthogonaliser>> orthogonalisers_;  // by place in a wave of matrices
 };
 
 }  // namespace tabmkit

@@ -1,15 +1,18 @@
-// Threads that help whichever network has tasks to spare. They sleep when idle, and never spin.
+// Threads that help whichever network has tasks to spare. They sleep when idle, after watching
+// for a moment: a step has some twenty stages, and many are shorter than waking a thread takes.
 //
 // A pool lives for one fit, so a forked child inherits none. Each network has a Python thread of
 // its own, which occupies one of the pool's cores; helpers run only on the cores left over.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -31,7 +34,12 @@ class ThreadPool {
     void close();  // ends the helpers; `run` then does all the work itself
     Index size() const { return size_; }
     void occupy(Index n_cores);  // negative to give them back
+    // How many threads a caller can expect, itself included. No result may depend on it.
+    Index fair_share() const { return divide_up(size_, std::max<Index>(n_occupied_, 1)); }
     void run(Index n_tasks, const Task& task, bool is_worth_sharing = true);
+
+    // For simulations: from now on `run` works alone, and notes each task's seconds here.
+    std::optional<std::vector<std::vector<double>>> record;
 
     void interrupt() { is_interrupted_ = true; }
     void throw_if_interrupted();
@@ -40,12 +48,14 @@ class ThreadPool {
     struct Job {
         const Task& task;
         Index n_tasks;
-        std::atomic<Index> next{0};
-        Index n_seats = 1, n_helpers = 0;
+        std::atomic<Index> next{0}, n_helpers{0};
+        Index n_seats = 1;
         std::exception_ptr error{};
         std::condition_variable done{};
     };
 
+    std::unique_lock<std::mutex> lock();
+    void run_recorded(Index n_tasks, const Task& task, bool is_worth_sharing);
     void work_on(Job& job, Index seat);
     Job* open_job() const;
     void help();
@@ -55,6 +65,8 @@ class ThreadPool {
     const std::thread::id creator_ = std::this_thread::get_id();
     std::chrono::steady_clock::time_point last_poll_ = std::chrono::steady_clock::now();
     std::atomic<bool> is_interrupted_{false};
+
+    std::atomic<Index> n_occupied_{0}, n_jobs_posted_{0};
 
     std::mutex mutex_;
     std::condition_variable wake_;

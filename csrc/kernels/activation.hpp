@@ -64,14 +64,14 @@ void activate_for_training(const Activation& activation, Matrix<float> z, Matrix
     activate_and_mark<false>(activation, z, out);
 }
 
-void activate_backward(const Activation& activation, Matrix<const float> z, Matrix<float> gradient,
+void activate_backward(const Activation& activation, Matrix<const float> gradient, Matrix<float> z,
                        Matrix<float> sums) {
     constexpr Index kPerLine = kLineFloats / kLanes;
+    const float boost = 1 / (1 - activation.dropout);
     for (Index line = 0; line < z.columns; line += kLineFloats) {
         Vector factor[kPerLine], plain[kPerLine] = {}, times_z[kPerLine] = {};
         for (Index v = 0, j = line; v < kPerLine; v++, j += kLanes)
-            factor[v] =
-                load(&activation.s[j]) * load(&activation.next_r[j]) / (1 - activation.dropout);
+            factor[v] = load(&activation.s[j]) * load(&activation.next_r[j]) * boost;
         for (Index i = 0; i < z.rows; i++)
 #pragma GCC unroll 4
             for (Index v = 0; v < kPerLine; v++) {
@@ -81,11 +81,11 @@ void activate_backward(const Activation& activation, Matrix<const float> z, Matr
                 const Vector g = zero_unless(is_on, load(&gradient(i, j)));
                 plain[v] += g;
                 times_z[v] += g * zero_unless(is_on, product);
-                store(&gradient(i, j), g * factor[v]);
+                store(&z(i, j), g * factor[v]);
             }
         for (Index v = 0, j = line; v < kPerLine; v++, j += kLanes) {
-            add_to(&sums(0, j), plain[v]);
-            add_to(&sums(1, j), times_z[v]);
+            store(&sums(0, j), plain[v] * boost);
+            store(&sums(1, j), times_z[v] * boost);
         }
     }
 }

@@ -57,5 +57,35 @@ void add_rows(Matrix<const float> table, Span<const std::int32_t> rows, Span<con
     add_rows_from(0, table, rows, scales, out);
 }
 
+template <int Vectors = 8>
+Vector add_rows_backward_from(Index column, Matrix<const float> gradient,
+                              Span<const std::int32_t> rows, float scale, Span<const float> row,
+                              Span<float> total) {
+    Vector products = {};
+    for (; column + Vectors * kLanes <= total.size; column += Vectors * kLanes) {
+        Vector sums[Vectors] = {};
+        for (Index i = 0; i < rows.size; i++) {
+            const float* const g = &gradient(rows[i], column);
+#pragma GCC unroll 8
+            for (int j = 0; j < Vectors; j++) sums[j] += load(g + j * kLanes);
+        }
+#pragma GCC unroll 8
+        for (int j = 0; j < Vectors; j++) {
+            add_to(&total[column + j * kLanes], scale * sums[j]);
+            products += sums[j] * load(&row[column + j * kLanes]);
+        }
+    }
+    if constexpr (Vectors > 1)
+        if (column < total.size)
+            products +=
+                add_rows_backward_from<Vectors / 2>(column, gradient, rows, scale, row, total);
+    return products;
+}
+
+float add_rows_backward(Matrix<const float> gradient, Span<const std::int32_t> rows, float scale,
+                        Span<const float> row, Span<float> total) {
+    return sum_of_lanes(add_rows_backward_from(0, gradient, rows, scale, row, total));
+}
+
 }  // namespace
 }  // namespace tabmkit

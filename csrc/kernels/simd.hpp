@@ -3,6 +3,10 @@
 
 #include <cstdint>
 
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
 #include "../matrix.hpp"
 
 namespace tabmkit {
@@ -39,6 +43,17 @@ TABMKIT_INLINE float sum_of_lanes(Vector x) {
     store(quads, x);
     for (Index i = 1; i < kLanes / 4; i++) quads[0] += quads[i];
     return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
+}
+
+// Of lanes below 2^16.
+TABMKIT_INLINE auto low_halves(Bits x) {
+#if defined(__AVX2__) && TABMKIT_LANES == 8
+    return _mm_packus_epi32(_mm256_castsi256_si128(__m256i(x)),
+                            _mm256_extracti128_si256(__m256i(x), 1));
+#else
+    using Halves = std::uint16_t __attribute__((vector_size(2 * kLanes)));
+    return __builtin_convertvector(x, Halves);
+#endif
 }
 
 TABMKIT_INLINE Bits lane_numbers() {

@@ -3,17 +3,15 @@
 // The sums run in the dense product's order, so both give the same bits.
 #pragma once
 
-#include <immintrin.h>
-
 #include "../kernels.hpp"
-#include "simd.hpp"
+#include "dense_product.hpp"
 
 namespace tabmkit {
 namespace {
 
 constexpr Index kMaskBits = 64;
-constexpr int kSparseVectors = 8;
-constexpr Index kSparseColumns = kSparseVectors * kLanes;
+constexpr int kSparseVectors = 14;  // all the registers but two
+constexpr Index kLeastSparseColumns = 32;
 constexpr Index kSparseRows = 256;
 
 // Bit k of masks[i] says that x(i, k) is not zero. Returns how many are set.
@@ -48,31 +46,37 @@ Index find_nonzeros_in_columns(Matrix<const float> x, std::uint64_t* masks) {
     return count;
 }
 
-template <int Vectors>
-void multiply_sparse_panel(LeftOperand left, const std::uint64_t* masks, Matrix<const float> right,
-                           Matrix<float> out, bool accumulate, float* panel) {
+template <int Vectors, bool IsTransposed>
+void multiply_sparse_panel(Matrix<const float> left, const std::uint64_t* masks,
+                           Matrix<const float> right, Matrix<float> out, bool accumulate,
+                           float* panel) {
+    constexpr Index kColumns = Vectors * kLanes;
     if constexpr (Vectors > 2)
-        if (right.columns < Vectors * kLanes)
-            return multiply_sparse_panel<Vectors - 2>(left, masks, right, out, accumulate, panel);
+        if (right.columns < kColumns)
+            return multiply_sparse_panel<Vectors - 2, IsTransposed>(left, masks, right, out,
+                                                                    accumulate, panel);
     for (Index k = 0; k < right.rows; k++)
-#pragma GCC unroll 8
+#pragma GCC unroll 16
         for (int j = 0; j < Vectors; j++)
-            store(panel + k * kSparseColumns + j * kLanes, load(&right(k, j * kLanes)));
+            store(panel + k * kColumns + j * kLanes, load(&right(k, j * kLanes)));
+    alignas(64) static constexpr float kZeros[kColumns] = {};
     for (Index i = 0; i < out.rows; i++) {
-        const float* const factors = left.data + i * left.row_step;
+        const float* const factors = IsTransposed ? &left(0, i) : &left(i, 0);
         float* const result = &out(i, 0);
+        const float* start = accumulate ? result : kZeros;
+        __asm__("" : "+r"(start));  // a branch here would cost a copy of each sum
         Vector sums[Vectors];
-#pragma GCC unroll 8
-        for (int j = 0; j < Vectors; j++)
-            sums[j] = accumulate ? load(result + j * kLanes) : Vector{};
+#pragma GCC unroll 16
+        for (int j = 0; j < Vectors; j++) sums[j] = load(start + j * kLanes);
         for (std::uint64_t mask = masks[i]; mask; mask &= mask - 1) {
             const Index k = Index(_tzcnt_u64(mask));
-            const float factor = factors[k * left.word_step];
-            const float* const row = panel + k * kSparseColumns;
-#pragma GCC unroll 8
+            const float factor = factors[IsTransposed ? k * left.stride : k];
+            const float* row = panel + k * kColumns;
+            __asm__("" : "+r"(row));  // one register addresses the row, which is quicker than two
+#pragma GCC unroll 16
             for (int j = 0; j < Vectors; j++) sums[j] += factor * load(row + j * kLanes);
         }
-#pragma GCC unroll 8
+#pragma GCC unroll 16
         for (int j = 0; j < Vectors; j++) store(result + j * kLanes, sums[j]);
     }
 }
@@ -93,15 +97,18 @@ void multiply_sparse(Matrix<const float> left, Matrix<const float> right, Matrix
             const auto result = out.slice_rows(i, rows);
             const unsigned block_flags = flags | (k > 0 ? kAccumulate : 0u);
             if (3 * n_nonzeros > 2 * rows * depth) {
-                multiply_dense(block, strip, result, block_flags, scratch);
+                multiply_dense(Float32{}, block, strip, result, block_flags, scratch);
                 continue;
             }
-            for (Index j = 0; j < out.columns; j += kSparseColumns) {
-                const Index columns = smaller(kSparseColumns, out.columns - j);
-                multiply_sparse_panel<kSparseVectors>(pack_left(block, is_transposed, nullptr),
-                                                      masks, strip.slice_columns(j, columns),
-                                                      result.slice_columns(j, columns),
-                                                      block_flags & kAccumulate, scratch);
+            const auto multiply_panel = is_transposed
+                                            ? multiply_sparse_panel<kSparseVectors, true>
+                                            : multiply_sparse_panel<kSparseVectors, false>;
+            Index n_panels = divide_up(out.columns, kSparseVectors * kLanes);
+            for (Index j = 0, columns; j < out.columns; j += columns) {
+                columns = padded((out.columns - j) / n_panels--);
+                multiply_panel(block, masks, strip.slice_columns(j, columns),
+                               result.slice_columns(j, columns), block_flags & kAccumulate,
+                               scratch);
             }
         }
 }

@@ -15,8 +15,10 @@ TABMKIT_INLINE Vector square_root(Vector x) {
     return load(lanes);
 }
 
-void blend(float a, Span<const float> x, float b, Span<float> y) {
-    for (Index i = 0; i < y.size; i += kLanes) store(&y[i], a * load(&x[i]) + b * load(&y[i]));
+void blend(float a, Matrix<const float> x, float b, Matrix<float> y) {
+    for (Index i = 0; i < y.rows; i++)
+        for (Index j = 0; j < y.columns; j += kLanes)
+            store(&y(i, j), a * load(&x(i, j)) + b * load(&y(i, j)));
 }
 
 TABMKIT_INLINE void descend(const Update& u, const Slots& slots, Index i, Vector direction) {

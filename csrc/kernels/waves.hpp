@@ -52,10 +52,10 @@ void embed_waves_backward(const Waves& waves, Matrix<const float> x, Matrix<cons
             by_bias += g;
         }
         const Vector factor = kTwoPi * is_wave * load(&waves.weight[j]);
-        add_to(&sums.frequency[j], factor * by_frequency);
-        add_to(&sums.phase[j], factor * by_phase);
-        add_to(&sums.weight[j], by_weight);
-        add_to(&sums.bias[j], by_bias);
+        store(&sums.frequency[j], factor * by_frequency);
+        store(&sums.phase[j], factor * by_phase);
+        store(&sums.weight[j], by_weight);
+        store(&sums.bias[j], by_bias);
     }
 }
 

@@ -83,13 +83,12 @@ def test_sizes_beyond_any_memory_are_errors():
 @pytest.mark.allocation
 def test_a_failed_allocation_is_a_memory_error_and_leaves_the_step_usable(case):
     resource = pytest.importorskip("resource")
-    wide = case(k=64, d_block=512, n_blocks=1, share_batches=True)
-    step, huge = wide.native(), np.zeros((1, 10**7), np.int32)  # asks for a terabyte
-    before = resource.getrlimit(resource.RLIMIT_AS)
-    resource.setrlimit(resource.RLIMIT_AS, (2**39, before[1]))
+    wide = case(k=1, d_block=512, n_blocks=1, n_numeric=300, d_embedding=64, embedding="cosine")
+    step, before = wide.native(), resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (1, before[1]))  # The first step needs 100 MB.
     try:
         with pytest.raises(MemoryError):
-            step.trainer.compute_gradients(huge, 0)
+            step.trainer.compute_gradients(wide.orders, 0)
     finally:
         resource.setrlimit(resource.RLIMIT_AS, before)
     assert step.train(wide.orders, 0, 0, [1], 1) == wide.native().train(wide.orders, 0, 0, [1], 1)

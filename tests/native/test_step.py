@@ -178,7 +178,8 @@ def test_updates_are_the_reference_optimizers(settings, case, isa, reference):
     trained = case(learning_rate=0.001, weight_decay=3.0, bin_decay=20.0, **settings)
     expected_losses, expected_moves, expected_state = reference(reference_optimizer, trained)
     losses, moves, state = after_training(trained.native(isa), trained)
-    tolerance = 0.35 if "bf16" in isa else 5e-3
+    is_fixed_point = isa == "avx2" and "optimizer" in settings  # in Muon's products
+    tolerance = 0.35 if "bf16" in isa else 0.05 if is_fixed_point else 5e-3
     assert_allclose(losses, expected_losses, rtol=tolerance / 20)
     # Adam takes a full step on even the smallest gradient, whose sign bfloat16 may flip.
     assert_near(moves, expected_moves, tolerance, 3e-3 if "bf16" in isa else 1e-7)
@@ -188,9 +189,17 @@ def test_updates_are_the_reference_optimizers(settings, case, isa, reference):
         )
 
 
-@pytest.mark.parametrize("k, variant", [(5, "tabm"), (19, "mini"), (3, "packed")])
-def test_the_number_of_threads_changes_no_bit(k, variant, case, isa):
-    large = case(k=k, variant=variant, d_block=80, batch_size=64, optimizer="muon", dropout=0.2)
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"k": 5, "batch_size": 140, "n_numeric": 40},
+        {"k": 19, "batch_size": 64, "variant": "mini", "embedding": "cosine"},
+        {"k": 3, "batch_size": 64, "variant": "packed", "d_out": 9},
+    ],
+    ids=str,
+)
+def test_the_number_of_threads_changes_no_bit(shape, case, isa):
+    large = case(**shape, d_block=80, optimizer="muon", dropout=0.2)
     alone, *together = (large.native(isa, n_threads) for n_threads in (1, 2, 7))
     losses = after_training(alone, large)[0]
     for step in together:

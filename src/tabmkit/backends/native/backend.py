@@ -83,7 +83,7 @@ class NativeStep(Step):
             layout, average if settings.average_steps else self.values, isa
         )
 
-        is_class, is_muon = rows.target.ndim == 1, settings.optimizer == "muon"
+        is_class = rows.target.ndim == 1
         given = objective.head
         head = core.Head(given.n_moved, given.n_ramps) if given else core.Head(0, 0)
         self.trainer = core.Trainer(
@@ -100,17 +100,24 @@ class NativeStep(Step):
             settings.dropout,
             seed,
             core.OptimizerSettings(
+                treatments=[self._treatment(name) for name in layout.tensors],
                 learning_rate=settings.learning_rate,
-                weight_decay=settings.weight_decay,
-                bin_decay=settings.bin_decay,
                 gradient_clip=settings.gradient_clip,
                 average_steps=settings.average_steps,
-                muon_rounds=MUON_ROUNDS[settings.muon_rounds] if is_muon else [],
+                muon_rounds=MUON_ROUNDS[settings.muon_rounds],
                 muon_rate_ratio=settings.muon_rate_ratio,
-                first_muon_rows=network.spec.d_dense,
             ),
             pool,
         )
+
+    def _treatment(self, name: str) -> Any:
+        parameter, settings = self.layout.parameters[name], self.settings
+        decay = 0.0 if parameter.role == "undecayed" else settings.weight_decay
+        decay += settings.bin_decay if parameter.role == "bins" else 0.0
+        if parameter.role != "matrix" or settings.optimizer != "muon":
+            return core.Treatment(decay, muon_rows=0)
+        is_first = name == "blocks.0.weight"
+        return core.Treatment(decay, self.layout.spec.d_dense if is_first else parameter.shape[-2])
 
     def train(
         self,
