@@ -3,6 +3,7 @@
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ def test_arrays_of_the_wrong_shape_or_type_are_refused(case):
     good = case()
     step, rows = good.native(), good.rows
     for changes in (
-        {"numeric": rows.numeric[:, :4]},
+        {"numeric": rows.numeric[:, :4].copy()},
         {"categorical": rows.categorical[:-1]},
         {"target": rows.target[:-1]},
         {"target": np.zeros((300, 3), np.float32)},
@@ -41,7 +42,7 @@ def test_arrays_of_the_wrong_shape_or_type_are_refused(case):
     with pytest.raises(TypeError):
         good.native(rows=rows._replace(numeric=rows.numeric.astype(np.float64)))
     with pytest.raises(ValueError, match="Dropout"):
-        good.native(dropout=1.0)
+        good.native(settings=replace(good.config, dropout=1.0))
     with pytest.raises(ValueError, match="cannot run"):
         good.native("avx1024")
     with pytest.raises(ValueError, match="layout's size"):
@@ -53,7 +54,8 @@ def test_arrays_of_the_wrong_shape_or_type_are_refused(case):
     with pytest.raises(IndexError, match="more rates than batches"):
         step.train(good.orders, 290, 0, [1, 1], np.inf)
     with pytest.raises(ValueError, match="edges"):
-        NativeLayout(good.weights, good.cardinalities, good.edges[1:])
+        embedding = replace(good.spec.embedding, edges=good.spec.embedding.edges[1:])
+        NativeLayout(replace(good.spec, embedding=embedding))
 
 
 def test_values_that_are_not_finite_reach_the_outputs_and_no_other_row(case, isa):
