@@ -11,6 +11,7 @@ import pytest
 # socket towards a public DNS server, and then listens on that address.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 # On the tests' few rows, shap runs sooner without compiling its loops.
 os.environ["NUMBA_DISABLE_JIT"] = "1"
 

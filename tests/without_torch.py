@@ -64,6 +64,8 @@ WORK = {
     "update": command(f"{FIT.partition(' --set')[0]} --from model.tabm"),
     "explain": command("explain model.tabm table.csv -o reasons.csv"),
     "export": command("export model.tabm -o model.onnx"),
+    "evaluate": command("evaluate model.tabm table.csv --by a -o page.html"),
+    "drift": command("drift model.tabm table.csv -o page.html"),
     "inspect": command("inspect model.tabm"),
     "study report": command("study report example:tabm -o report.md"),
     "study run": command("study run linear.toml -o linear --workers 1"),

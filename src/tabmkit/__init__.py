@@ -27,6 +27,8 @@ if any(_site.glob("tabmkit_cpu-*.dist-info")) and any(_site.glob("tabmkit-*.dist
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that prediction never pays for torch or scikit-learn.
+    if name == "mlflow":
+        return import_module("tabmkit.mlflow")
     if name not in __all__:
         raise AttributeError(f"module 'tabmkit' has no attribute {name!r}")
     return getattr(import_module(f"tabmkit.{_HOMES.get(name, 'estimators')}"), name)

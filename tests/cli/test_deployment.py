@@ -45,3 +45,24 @@ def test_no_command_writes_over_its_input(tabmkit, regressor, data):
     assert ".onnx" in tabmkit("export", regressor, "-o", regressor).refusal()
     for command in ("calibrate", "prune"):
         assert "overwrite" in tabmkit(command, regressor, data, "-o", data).refusal()
+
+
+def test_probabilities_a_threshold_and_sets_reach_onnx(
+    tabmkit, classifier, data, customers, tmp_path
+):
+    path, y = tmp_path / "model.tabm", customers["churn"]
+    assert "--probabilities" in tabmkit("calibrate", classifier, data, "-o", path).out
+    tabmkit("calibrate", classifier, data, "-o", path, "--probabilities")
+    assert "'yes' from a" in tabmkit("choose-threshold", path, data, "-o", path, "--cost", 4, 1).out
+    assert "Probabilities are calibrated" in tabmkit("inspect", path).out
+    model = load(classifier).calibrate(customers, y, probabilities=True)
+    expected = model.choose_threshold(customers, y, cost=(4, 1)).predictor_.decision_threshold
+    assert_allclose(Predictor.load(path).decision_threshold, expected)
+    tabmkit("export", path, "-o", tmp_path / "model.onnx", "--sets", 0.9, "--unseen")
+    outputs = onnxruntime.InferenceSession(tmp_path / "model.onnx").get_outputs()
+    assert [each.name for each in outputs] == ["label", "probabilities", "set", "unseen"]
+
+
+def test_a_setting_of_catboosts_names_ours(fit, data, tmp_path):
+    for name, ours in (("cat_features", "categorical_features"), ("eval_set", "--validation")):
+        assert ours in fit(data, "churn", tmp_path / "model.tabm", f"--set={name}=x").refusal()

@@ -26,6 +26,8 @@ def test_a_classifier_scores_as_in_scikit_learn(scores, classifier, data, custom
         "score": pytest.approx(metrics.log_loss(y, model.predict_proba(customers))),
         "baseline": pytest.approx(metrics.log_loss(y, shares)),
         "direction": "min",
+        "low": pytest.approx(found["log_loss"]["score"], abs=0.1),
+        "high": pytest.approx(found["log_loss"]["score"], abs=0.1),
     }
     assert found["accuracy"]["score"] == pytest.approx(np.mean(model.predict(customers) == y))
     assert found["roc_auc"]["baseline"] == 0.5
@@ -128,3 +130,44 @@ def test_an_undefined_regression_score_leaves_the_others(scores, regressor, cust
     found = scores(regressor, "-", stdin=text)
     assert found["mape"]["score"] is found["rmsle"]["score"] is None
     assert found["rmse"]["score"] > 0
+
+
+def test_levels_and_a_page(tabmkit, classifier, data, customers, tmp_path):
+    arguments = ("evaluate", classifier, data, "--by", "PLAN")
+    found = json.loads(tabmkit(*arguments, "--json", "-o", tmp_path / "page.html").out)
+    rows = customers[customers["plan"] == "café"]
+    accuracy = np.mean(Predictor.load(classifier).predict(rows) == rows["churn"])
+    assert found["by_level"]["café"]["accuracy"] == pytest.approx(accuracy)
+    assert "café" in (tmp_path / "page.html").read_text("utf-8")
+    assert ["café", str(len(rows))] in [
+        line.split()[:2] for line in tabmkit(*arguments).out.split("\n")
+    ]
+
+
+def test_scores_are_of_all_rows_even_where_the_rest_is_sampled(
+    scores, regressor, data, monkeypatch
+):
+    whole = scores(regressor, data)["mae"]
+    monkeypatch.setattr("tabmkit.cli.evaluation.SAMPLED_ROWS", 50)
+    found = scores(regressor, data)["mae"]
+    assert found["low"] < found["score"] == whole["score"] < found["high"] != whole["high"]
+
+
+def test_drift(tabmkit, classifier, data, customers, tmp_path):
+    assert "Drift in 0 of" in tabmkit("drift", classifier, data).out
+    changed = customers.assign(age=customers["age"] * 12, plan="plus", joined=None)
+    changed.to_csv(path := tmp_path / "new.csv", index=False)
+    found = json.loads(tabmkit("drift", classifier, path, "--json").out)
+    assert {row["column"] for row in found["columns"] if row["drifted"]} == {
+        "age",
+        "plan",
+        "joined",
+    }
+    assert "constant at 'plus'" in tabmkit("drift", classifier, path, "-o", tmp_path / "a.html").out
+    assert "Drift in 3 of" in (tmp_path / "a.html").read_text("utf-8")
+    assert "Drift in 0 of" in tabmkit("drift", classifier, path, "--reference", path).out
+    assert ".html" in tabmkit("drift", classifier, path, "-o", tmp_path / "b.csv").refusal()
+    assert (
+        "no rows"
+        in tabmkit("drift", classifier, "-", stdin=customers[:0].to_csv().encode()).refusal()
+    )

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.metrics import precision_recall_curve, roc_curve
 
 from tabmkit import Predictor, TabMClassifier, TabMRegressor
 from tabmkit.diagnostics.page import evidence, figures, reasons, write_page
+from tabmkit.runtime.scores import Scored
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -40,7 +42,7 @@ class Page(HTMLParser):
 @pytest.fixture
 def page_of(tmp_path):
     def page_of(predictor, *rows):
-        write_page(predictor, tmp_path / "page.html", *rows)
+        write_page(predictor, tmp_path / "page.html", Scored(predictor, *rows) if rows else None)
         return Page(tmp_path / "page.html")
 
     return page_of
@@ -79,7 +81,7 @@ def test_names_and_labels_stay_text(page_of, n_classes):
     assert {*NAMES, *labels, y_true.name} <= set(page.texts)
     assert not {"script", "iframe", "u", "em"} & {tag for tag, _ in page.tags}
     assert f"{model.score(X, y_true):.4g}" in page.texts
-    assert page.sections[:4] == ["scores", "importance", "reasons", "errors"]
+    assert page.sections[:5] == ["scores", "ranking", "errors", "importance", "reasons"]
 
 
 def test_many_targets_get_a_bounded_number_of_plots(page_of, monkeypatch):
@@ -124,7 +126,7 @@ def test_one_row_is_enough_even_where_the_metric_is_undefined(page_of):
 
 def test_a_model_without_metadata_still_gets_a_page(regressor, page_of):
     page = page_of(replace(regressor.predictor_, metadata={}), X, y)
-    assert page.sections == ["scores", "importance", "reasons", "errors", "columns"]
+    assert page.sections == ["scores", "errors", "importance", "reasons", "columns"]
 
 
 def test_calibration_compares_promised_and_observed_shares(plotted):
@@ -132,6 +134,25 @@ def test_calibration_compares_promised_and_observed_shares(plotted):
     happened = np.r_[np.arange(100) < 30, np.arange(100) < 60]
     curve = figures.calibration(probability, happened)[0].lines[-1]
     assert_allclose(curve.get_xydata(), [[0.2, 0.3], [0.9, 0.6]])
+
+
+def test_ranking_curves_are_those_of_scikit_learn(plotted):
+    probability, is_true = rng.random(30).round(1), np.arange(30) % 3 == 0
+    roc, recalls, lift = figures.ranking(probability[None], is_true[None], probability[None] > 0.5)
+    false, true, _ = roc_curve(is_true, probability, drop_intermediate=False)
+    assert_allclose(roc.lines[0].get_data(), [false, true])
+    precision, recall, _ = precision_recall_curve(is_true, probability)
+    assert_allclose(recalls.lines[0].get_xydata()[1:].T, [recall[-2::-1], precision[-2::-1]])
+    assert_allclose(lift.lines[0].get_ydata()[1:], 3 * precision[-2::-1])
+
+
+def test_levels_have_colours_and_settings_are_no_dictionaries(page_of):
+    table = X.assign(plan=np.resize(["a", "a", "b", None], 200))
+    predictor = TabMRegressor(**TINY).fit(table, y).predictor_
+    colours, key = figures.colours_of(predictor.schema.used[-1], predictor.schema.read(table))
+    assert colours[1:4] == [dict(key)["a"], dict(key)["b"], "none"] and len(set(colours)) == 3
+    predictor.metadata["config"]["nested"] = {"sizes": [1, 2], "is_on": True}
+    assert "sizes 1, 2, is_on yes" in page_of(predictor, table, y).texts
 
 
 def test_a_diverging_network_does_not_flatten_the_others(plotted):
@@ -147,13 +168,12 @@ def test_a_diverging_network_does_not_flatten_the_others(plotted):
     assert [dot.get_xdata()[0] for dot in validation.lines[1::2]] == [2, 3, 1]
 
 
-def test_a_failure_keeps_the_old_page(regressor, tmp_path):
+def test_a_failure_keeps_the_old_page(regressor, tmp_path, monkeypatch):
     path = tmp_path / "page.html"
     path.write_text("old")
-    with pytest.raises(ValueError, match="200 rows and y has 5"):
-        write_page(regressor.predictor_, path, X, y[:5])
-    with pytest.raises(ValueError, match="both X and y"):
-        write_page(regressor.predictor_, path, X)
+    monkeypatch.setattr(figures, "residuals", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        regressor.evaluate(X, y).save(path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 

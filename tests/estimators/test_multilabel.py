@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics as reference
 
 from tabmkit import TabMClassifier, load, tune
-from tabmkit.diagnostics.page import write_page
 from tabmkit.objectives.metrics import get_metric
 from tabmkit.tables import sampling
 
@@ -73,7 +72,7 @@ def test_bags_searches_pruning_and_the_page(tmp_path):
     assert start.fit(X, Y).oof_predictions_.shape == Y.shape
     assert tune(start, X, Y, n_trials=2).fit_report_["metric"] == "f1"
     assert start.prune(X.assign(a=X["a"] + 0.01), Y).predict(X).shape == Y.shape
-    write_page(start.with_threshold(0.3).predictor_, tmp_path / "page.html", X[:40], Y[:40])
+    start.with_threshold(0.3).evaluate(X[:40], Y[:40]).save(tmp_path / "page.html")
     assert "which of 3 labels" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 

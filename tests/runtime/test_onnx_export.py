@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tabmkit import TabMRegressor
 from tabmkit.features.encoder import Encoder
 from tabmkit.runtime.onnx_export import add_inputs
 from tabmkit.runtime.onnx_export.graph import Graph
@@ -206,3 +207,37 @@ def test_long_integers_stay_exact():
     exported, expected = read_both_ways(training, pd.array([2**62 + 1, 2**62 + 2, None], "Int64"))
     assert expected[1] - expected[0] == 1
     assert_array_equal(exported, expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "settings, n_targets",
+    [
+        ({"n_bags": 2}, 1),
+        ({}, 2),
+        ({"loss": "quantile:0.1,0.9"}, 1),
+        ({"loss": "poisson", "exposure": "rooms"}, 1),
+    ],
+)
+def test_intervals_and_the_unseen_flag_on_request(settings, n_targets, draw_frame, tmp_path):
+    X, new = draw_frame(1500), draw_frame(200, seed=1)
+    noise = np.random.default_rng(1).exponential(np.where(X.plan == "pro", 9, 1), (2, len(X)))
+    small = {"k": 3, "d_block": 8, "max_epochs": 2, "n_bags": 1, "random_state": 0}
+    model = TabMRegressor(**small | settings).fit(X, noise.T if n_targets > 1 else noise[0])
+    assert len(model.predictor_.calibration.noise[0].leaves)
+    new.loc[:2, "town"] = "Atlantis"
+    model.to_onnx(tmp_path / "model.onnx", coverage=0.8, unseen=True)
+    onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
+    outputs = run(start(tmp_path / "model.onnx"), new)
+    bounds = np.stack([outputs["lower"], outputs["upper"]], axis=-1)
+    assert_allclose(bounds, model.predict_interval(new, 0.8), atol=1e-3)
+    assert np.flatnonzero(outputs["unseen"]).tolist() == [0, 1, 2]
+
+
+def test_sets_on_request(draw_predictor, draw_frame, draw_target, tmp_path):
+    X = draw_frame(200)[["size", "rooms"]]
+    predictor = draw_predictor("multiclass", X=X).calibrated(X[:99], draw_target("multiclass", 99))
+    predictor.to_onnx(tmp_path / "model.onnx", coverage=0.6, unseen=True)
+    outputs = run(start(tmp_path / "model.onnx"), X[99:])
+    assert_array_equal(outputs["set"], predictor.predict_set(X[99:], 0.6))
+    assert not outputs["unseen"].any()

@@ -9,17 +9,21 @@ import typer
 
 from tabmkit._version import __version__
 from tabmkit.cli import study
-from tabmkit.cli.deployment import calibrate, export, prune
+from tabmkit.cli.deployment import calibrate, choose_threshold, export, prune
 from tabmkit.cli.errors import explained
-from tabmkit.cli.evaluation import evaluate
+from tabmkit.cli.evaluation import drift, evaluate
 from tabmkit.cli.explanation import explain
 from tabmkit.cli.inspection import inspect
 from tabmkit.cli.prediction import predict
+from tabmkit.cli.serving import serve
 from tabmkit.cli.training import fit, tune
 
 # Without Rich, help starts sooner and nothing that a user typed is read as markup.
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
-for command in (fit, predict, evaluate, explain, inspect, tune, calibrate, prune, export):
+for command in (
+    *(fit, predict, evaluate, explain, inspect, tune),
+    *(calibrate, choose_threshold, prune, export, drift, serve),
+):
     app.command()(explained()(command))
 app.add_typer(study.app, name="study")
 

@@ -1,4 +1,4 @@
-"""`tabmkit calibrate`, `prune` and `export`: from a trained model to the one that is deployed."""
+"""The commands that lead from a trained model to the one that is deployed."""
 
 import warnings
 from pathlib import Path
@@ -17,7 +17,9 @@ from tabmkit.cli.options import (
     TargetColumns,
     Threshold,
 )
+from tabmkit.cli.prediction import Interval, Sets, checked_coverage
 from tabmkit.cli.printing import counted, show
+from tabmkit.cli.summary import decision_rule
 
 
 def calibrate(
@@ -28,17 +30,51 @@ def calibrate(
     encoding: Encoding = None,
     decimal: DecimalMark = None,
     day_first: DayFirst = None,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Correct a classifier's probabilities too.")
+    ] = False,
 ) -> None:
-    """Guarantee the coverage of intervals or sets.
+    """Guarantee the coverage of intervals or sets, and correct probabilities.
 
-    DATA holds labelled rows that fit and prune never saw. Predictions do not change.
+    DATA holds labelled rows that fit and prune never saw.
     """
     check_writable(output, *data)
     check_not_table(output, ".tabm")
     predictor = load_predictor(model)
     X, y = TableFile(data, encoding, decimal, day_first).labelled(predictor, target)
-    predictor.calibrated(X, y).save(output)
+    predictor.calibrated(X, y, probabilities=probabilities).save(output)
     show([f"Calibrated on {counted(len(y), 'row')}. Saved {output}"])
+    if predictor.target.n_choices and not probabilities:
+        show(["Only the sets have changed. --probabilities corrects the probabilities too."])
+
+
+def choose_threshold(
+    model: Model,
+    data: Data,
+    output: NewModel,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="f1 (the default), accuracy or balanced_accuracy.")
+    ] = None,
+    cost: Annotated[
+        tuple[float, float] | None,
+        Option(metavar="MISS ALARM", help="Instead: the cost of a miss, and of a false alarm."),
+    ] = None,
+    target: TargetColumns = None,
+    encoding: Encoding = None,
+    decimal: DecimalMark = None,
+    day_first: DayFirst = None,
+) -> None:
+    """Store the threshold that decides best, or one for each label.
+
+    DATA holds labelled rows that fit never saw.
+    """
+    check_writable(output, *data)
+    check_not_table(output, ".tabm")
+    predictor = load_predictor(model)
+    X, y = TableFile(data, encoding, decimal, day_first).labelled(predictor, target)
+    decided = predictor.choose_threshold(X, y, metric, cost=cost)
+    decided.save(output)
+    show([f"The model predicts {decision_rule(decided)}. Saved {output}"])
 
 
 def prune(
@@ -75,10 +111,27 @@ def export(
     model: Model,
     output: Annotated[str, Option("--output", "-o", metavar="FILE", help="The .onnx file.")],
     threshold: Threshold = None,
+    interval: Interval = None,
+    sets: Sets = None,
+    unseen: Annotated[
+        bool, Option("--unseen", help="Flag the rows with a level that training never saw.")
+    ] = False,
+    mlflow: Annotated[
+        bool, Option("--mlflow", help="Write an MLflow model instead, to the new folder -o.")
+    ] = False,
 ) -> None:
-    """Write a model, with its preprocessing, as ONNX."""
-    if Path(output).suffix.lower() != ".onnx":
+    """Write a model, with its preprocessing, as ONNX or for MLflow."""
+    predictor = load_predictor(model, threshold)
+    coverage = checked_coverage(predictor, interval, sets)
+    if mlflow and (coverage is not None or unseen):
+        raise ValueError("--interval, --sets and --unseen are for ONNX. Leave out --mlflow.")
+    if mlflow:
+        from tabmkit.mlflow import save_model
+
+        save_model(predictor, output)
+    elif Path(output).suffix.lower() != ".onnx":
         raise ValueError(f"Cannot export to {output!r}. End the name in .onnx.")
-    check_writable(output, model)
-    load_predictor(model, threshold).to_onnx(output)
+    else:
+        check_writable(output, model)
+        predictor.to_onnx(output, coverage=coverage, unseen=unseen)
     show([f"Saved {output}"])

@@ -1,11 +1,13 @@
-"""`tabmkit evaluate`."""
+"""`tabmkit evaluate` and `drift`."""
 
-import warnings
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
 
-from tabmkit.cli.files import TableFile, load_predictor
+from typer import Option
+
+from tabmkit.cli.files import TableFile, check_not_table, check_writable, labelled, load_predictor
 from tabmkit.cli.options import (
     AsJson,
     Data,
@@ -16,16 +18,23 @@ from tabmkit.cli.options import (
     TargetColumns,
     Threshold,
 )
-from tabmkit.cli.printing import aligned, counted, number, show, show_json
+from tabmkit.cli.printing import aligned, counted, number, show, show_json, tell
 from tabmkit.cli.summary import BETTER, baseline_name, decision_rule, labels
 
 if TYPE_CHECKING:
     import numpy as np
+    import pyarrow as pa
 
     from tabmkit.runtime import Predictor
+    from tabmkit.runtime.scores import Scored
 
 # With more classes the matrix is too wide for a terminal, and its largest mistakes are listed.
 MAX_MATRIX_CLASSES = 12
+SAMPLED_ROWS = 100_000
+
+Page = Annotated[
+    str | None, Option("--output", "-o", metavar="PAGE", help="Also write an HTML page.")
+]
 
 
 def evaluate(
@@ -37,26 +46,46 @@ def evaluate(
     decimal: DecimalMark = None,
     day_first: DayFirst = None,
     threshold: Threshold = None,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Also score each level of this column.")
+    ] = None,
+    output: Page = None,
 ) -> None:
     """Score a model on labelled rows, beside a trivial baseline."""
+    _check_page(output, model, *data)
     predictor = load_predictor(model, threshold)
-    table = TableFile(data, encoding, decimal, day_first)
-    with closing(table.labelled_batches(predictor, target)) as batches:
-        scores, n_rows, confusion = _scores(predictor, batches)
+    scored = score(predictor, TableFile(data, encoding, decimal, day_first), target, by)
+    scores, n_rows, confusion = scored.metrics, scored.totals.n_rows, scored.totals.confusion
+    if output is not None:
+        from tabmkit.diagnostics.page import write_page
+
+        write_page(predictor, output, scored)
+        tell(f"Saved {output}")
     if as_json:
         result = {"task": predictor.target.task, "n_rows": n_rows, "metrics": scores}
         if confusion is not None:
             result["confusion"] = {"classes": labels(predictor), "counts": confusion.tolist()}
         if predictor.target.n_choices:
             result["decision_threshold"] = predictor.decision_threshold
-        show_json(result)
+        show_json(result | ({"by_level": scored.levels} if by else {}))
         return
     rows = [
-        (name, number(entry["score"]), number(entry["baseline"]), BETTER[entry["direction"]])
-        for name, entry in scores.items()
+        (
+            name,
+            *(number(each[key]) for key in ("score", "baseline", "low", "high")),
+            BETTER[each["direction"]],
+        )
+        for name, each in scores.items()
     ]
     note = f"{counted(n_rows, 'row')}. The baseline always predicts {baseline_name(predictor)}"
-    show([*aligned([("Metric", "Model", "Baseline", ""), *rows]), "", f"{note} of training."])
+    heads = ("Metric", "Model", "Baseline", "95% from", "to", "")
+    show([*aligned([heads, *rows]), "", f"{note} of training."])
+    if by:
+        rows = [
+            (level, f"{each['rows']:,}", *(number(each[name]) for name in scores))
+            for level, each in scored.levels.items()
+        ]
+        show(["", *aligned([(str(scored.by), "Rows", *scores), *rows])])
     if confusion is not None:
         show(["", *_confusion_lines([str(label) for label in labels(predictor)], confusion)])
     if predictor.decision_threshold is not None:
@@ -74,39 +103,87 @@ def _confusion_lines(names: list[str], counts: "np.ndarray") -> list[str]:
     return [heading, *aligned([("True", "Predicted", "Rows"), *rows])]
 
 
-def _scores(
-    predictor: "Predictor", batches: Iterable[tuple[Any, Any]]
-) -> tuple[dict[str, dict[str, Any]], int, "np.ndarray | None"]:
-    """The scores, the number of rows, and a classifier's confusion matrix (true, predicted)."""
-    import numpy as np
+def score(
+    predictor: "Predictor", table: TableFile, target: list[str] | None, by: str | None = None
+) -> "Scored":
+    """The scores are of all rows. A sample gives their intervals, the levels and the plots."""
+    from tabmkit.io import find_column
+    from tabmkit.runtime.scores import Scored, Totals
 
-    from tabmkit.objectives.metrics import choose_classes, deviances_of, metrics_for
-
-    classes, threshold = predictor.target.classes, predictor.decision_threshold
-    confusion = None if classes is None else np.zeros((len(classes),) * 2, np.int64)
-    metrics = metrics_for(predictor.target.task, predictor.quantiles)
-    metrics += deviances_of(predictor.metadata.get("config", {}))
-    metrics = [metric.with_threshold(threshold) for metric in metrics]
-    pairs = [(metric.over_batches(), metric.over_batches()) for metric in metrics]
+    totals = Totals(predictor)
     predict = predictor.predict_proba if predictor.target.n_choices else predictor.predict
-    constant = predictor.metadata.get("fit_report", {}).get("baseline_prediction")
-    for X, y in batches:
-        y_true = predictor.target.read(y)
-        y_pred = predict(X).reshape(len(y_true), -1)
-        if confusion is not None:
-            np.add.at(confusion, (y_true, choose_classes(y_pred, threshold)), 1)
-        for model, baseline in pairs:
-            model.add(y_true, y_pred)
-            if constant is not None:
-                baseline.add(y_true, np.broadcast_to(constant, y_pred.shape))
-    if sampled := " and ".join(model.metric.name for model, _ in pairs if model.is_sampled):
-        warnings.warn(f"With this many rows, a sample of them gives {sampled}.", stacklevel=1)
-    scores = {
-        model.metric.name: {
-            "score": model.score(),
-            "baseline": None if constant is None else baseline.score(),
-            "direction": model.metric.direction,
-        }
-        for model, baseline in pairs
-    }
-    return scores, pairs[0][0].n_rows, confusion
+
+    def add(batch: "pa.Table") -> None:
+        X, y = labelled(batch, predictor, target)
+        totals.add(predictor.target.read(y), predict(X).reshape(len(y), -1))
+
+    sample, _ = _sample(table, add)
+    X, y = labelled(sample, predictor, target)
+    return Scored(
+        predictor, X, y, by and sample.select([find_column(by, sample.column_names)]), totals
+    )
+
+
+def drift(
+    model: Model,
+    data: Data,
+    output: Page = None,
+    reference: Annotated[
+        str | None, Option(metavar="DATA", help="Compare with these rows, not with training's.")
+    ] = None,
+    as_json: AsJson = False,
+    encoding: Encoding = None,
+    decimal: DecimalMark = None,
+    day_first: DayFirst = None,
+) -> None:
+    """Compare new rows with those of training, column by column."""
+    from tabmkit.runtime.drift import compare, drift_frame
+
+    _check_page(output, model, reference, *data)
+    predictor = load_predictor(model)
+    read = partial(predictor.schema.read, warn=False)
+    old = reference and _sample(TableFile(reference, encoding, decimal, day_first), read)[0]
+    profile = predictor.profile_of(old)
+    sample, n_rows = _sample(TableFile(data, encoding, decimal, day_first), read)
+    frame = drift_frame(predictor, profile, predictor.explained_output, table := read(sample))
+    if output is not None:
+        from tabmkit.diagnostics.page.writing import write_drift_page
+
+        write_drift_page(frame, [*compare(predictor, profile, table)], n_rows, output)
+        tell(f"Saved {output}")
+    if as_json:
+        show_json(
+            {"n_rows": n_rows, "columns": frame.reset_index().to_dict("records")} | frame.attrs
+        )
+        return
+    rows = [
+        (row.Index, number(row.effect), row.finding) for row in frame.itertuples() if row.drifted
+    ]
+    shift = frame.attrs["prediction"]
+    show([*aligned([("Column", "Effect", "Finding"), *rows]), ""] * bool(rows))
+    show(
+        [
+            f"{counted(n_rows, 'row')}. Drift in {len(rows):,} of {counted(len(frame), 'column')}.",
+            f"The mean prediction for {shift['output']!r} is {number(shift['mean'])}, against "
+            f"{number(shift['mean_in_training'])} in training"
+            + (", which chance does not explain." if shift["drifted"] else "."),
+        ]
+    )
+
+
+def _sample(table: TableFile, read: Callable[["pa.Table"], Any]) -> tuple["pa.Table", int]:
+    """Some rows, and the number of all. Every batch is `read`, so no bad cell goes unnoticed."""
+    from tabmkit.tables.sampling import Sampler
+
+    sampler = Sampler(None, SAMPLED_ROWS)
+    with closing(table.batches()) as batches:
+        for batch in batches:
+            read(batch)
+            sampler.add(batch)
+    return sampler.sample(with_every_class=False)[0], sampler.n_rows
+
+
+def _check_page(output: str | None, *inputs: str | None) -> None:
+    if output is not None:
+        check_writable(output, *inputs)
+        check_not_table(output, ".html")

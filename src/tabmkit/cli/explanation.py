@@ -1,7 +1,6 @@
 """`tabmkit explain`, which like `predict` loads neither torch nor scikit-learn."""
 
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,6 +13,7 @@ from tabmkit.cli.prediction import (
     EscapeFormulas,
     Kept,
     OutputTable,
+    as_records,
     split_batches,
     with_kept,
     write_results,
@@ -85,7 +85,7 @@ def explain(
     with closing(TableFile(data, encoding, decimal, day_first).batches()) as batches:
         results = (reasons.of(batch, keep or []) for batch in split_batches(size, batches))
         if as_json and not has_file:
-            rows["rows"] = [record for result in results for record in _records(result)]
+            rows["rows"] = [record for result in results for record in as_records(result)]
         else:
             write_results(results, output, escape_formulas=escape_formulas)
     if as_json:
@@ -200,7 +200,7 @@ class _Reasons:
             chosen = classes[choose_classes(prediction, model.decision_threshold)]
             return {"prediction": chosen, "class": classes[outputs], "probability": numbers}
         if model.target.is_multilabel:
-            chosen = choose_labels(numbers, model.decision_threshold)
+            chosen = choose_labels(prediction, model.decision_threshold)[rows, outputs]
             target = np.array(model.target.names)[outputs]
             return {"target": target, "prediction": chosen, "probability": numbers}
         kind, names = (
@@ -222,13 +222,6 @@ class _Reasons:
         for at, position in zip(np.flatnonzero(self.explainer.is_used), positions, strict=True):
             cells[:, at] = np.fromiter(batch.column(position).to_pylist(), object)
         return cells
-
-
-def _records(columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    lists = [c.tolist() if hasattr(c, "tolist") else c.to_pylist() for c in columns.values()]
-    for cells in zip(*lists, strict=True):
-        plain = (c if isinstance(c, str | int | float | None) else str(c) for c in cells)
-        yield dict(zip(columns, plain, strict=True))
 
 
 def _lines(overall: dict[str, Any]) -> list[str]:

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Generator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,17 +42,10 @@ class TableFile:
         """X and y. Unless `targets` names them, y's columns have the names of training."""
         from tabmkit.io.files.several import joined
 
-        return _labelled(joined(list(self.batches())), predictor, targets)
-
-    def labelled_batches(
-        self, predictor: "Predictor", targets: Sequence[str] | None
-    ) -> Generator[tuple["pa.Table", "pa.Table"], None, None]:
-        with closing(self.batches()) as batches:
-            for batch in batches:
-                yield _labelled(batch, predictor, targets)
+        return labelled(joined(list(self.batches())), predictor, targets)
 
 
-def _labelled(
+def labelled(
     table: "pa.Table", predictor: "Predictor", targets: Sequence[str] | None
 ) -> tuple["pa.Table", "pa.Table"]:
     from tabmkit.io import find_column

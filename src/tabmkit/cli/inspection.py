@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from tabmkit.cli.evaluation import score
 from tabmkit.cli.files import TableFile, check_not_table, check_writable, load_predictor
 from tabmkit.cli.options import AsJson, DayFirst, DecimalMark, Encoding, Model, TargetColumns
 from tabmkit.cli.printing import show, show_json, tell
@@ -42,10 +43,8 @@ def inspect(
         check_not_table(html, ".html")
         from tabmkit.diagnostics.page import write_page
 
-        X = y = None
-        if data is not None:
-            X, y = TableFile(data, encoding, decimal, day_first).labelled(predictor, target)
-        write_page(predictor, html, X=X, y=y)
+        table = data and TableFile(data, encoding, decimal, day_first)
+        write_page(predictor, html, score(predictor, table, target) if table else None)
         tell(f"Saved {html}")
     if as_json:
         show_json(_description(predictor))
@@ -58,7 +57,9 @@ def _details(predictor: "Predictor") -> list[str]:
     state = "calibrated" if predictor.is_calibrated else "approximate until tabmkit calibrate"
     settings = " ".join(assignments(predictor.metadata.get("config", {})))
     wrapped = textwrap.wrap(f"Settings: {settings}", 100, subsequent_indent="  ")
-    return wrapped if predictor.target.is_multilabel else [f"{kind} are {state}.", *wrapped]
+    notes = [f"{kind} are {state}."] * (not predictor.target.is_multilabel)
+    notes += ["Probabilities are calibrated."] * predictor.has_calibrated_probabilities
+    return notes + wrapped
 
 
 def _description(predictor: "Predictor") -> dict[str, Any]:
@@ -72,5 +73,6 @@ def _description(predictor: "Predictor") -> dict[str, Any]:
         "member_weights": predictor.member_weights.tolist(),
         "decision_threshold": predictor.decision_threshold,
         "is_calibrated": predictor.is_calibrated,
+        "has_calibrated_probabilities": predictor.has_calibrated_probabilities,
         **{key: predictor.metadata.get(key) for key in ("config", "fit_report", "history")},
     }

@@ -37,6 +37,14 @@ Kept = Annotated[
     list[str] | None,
     Option(metavar="COLUMN", help="Copy a column, such as an identifier. May be repeated."),
 ]
+Interval = Annotated[
+    float | None,
+    Option(metavar="COVERAGE", help="Regression: add bounds with this coverage, such as 0.9."),
+]
+Sets = Annotated[
+    float | None,
+    Option(metavar="COVERAGE", help="Classification: mark the classes that a row might have."),
+]
 EscapeFormulas = Annotated[
     bool,
     Option(
@@ -51,14 +59,8 @@ def predict(
     data: Data,
     output: OutputTable = None,
     keep: Kept = None,
-    interval: Annotated[
-        float | None,
-        Option(metavar="COVERAGE", help="Regression: add bounds with this coverage, such as 0.9."),
-    ] = None,
-    sets: Annotated[
-        float | None,
-        Option(metavar="COVERAGE", help="Classification: mark the classes that a row might have."),
-    ] = None,
+    interval: Interval = None,
+    sets: Sets = None,
     spread: Annotated[
         bool, Option("--spread", help="Add the members' standard deviation.")
     ] = False,
@@ -82,14 +84,14 @@ def predict(
         check_destination(output)
         check_writable(output, model, *data)
     predictor = load_predictor(model, threshold)
-    coverage = _coverage(predictor, interval, sets)
+    coverage = checked_coverage(predictor, interval, sets)
     if per_class and sets is None:
         raise ValueError("--per-class is for a classifier's sets. Add --sets, as in --sets 0.9.")
     wanted = (coverage, per_class, spread, members)
     n_outputs = len(_suffixes(predictor)) * (predictor.n_members if members else 1)
     batches = TableFile(data, encoding, decimal, day_first).batches()
     results = (
-        with_kept(batch, keep or [], _predictions(predictor, batch, *wanted, strict))
+        with_kept(batch, keep or [], prediction_columns(predictor, batch, *wanted, strict))
         for batch in split_batches(max(32, MAX_OUTPUT_CELLS // n_outputs), batches)
     )
     with closing(batches):
@@ -106,7 +108,9 @@ def write_results(
         write_batches(results, output, escape_formulas=escape_formulas)
 
 
-def _coverage(predictor: "Predictor", interval: float | None, sets: float | None) -> float | None:
+def checked_coverage(
+    predictor: "Predictor", interval: float | None, sets: float | None
+) -> float | None:
     if predictor.target.is_multilabel and (interval, sets) != (None, None):
         raise ValueError(
             "--sets and --interval cover a row's one true class or value, but this model is "
@@ -120,9 +124,9 @@ def _coverage(predictor: "Predictor", interval: float | None, sets: float | None
     return sets if is_classifier else interval
 
 
-def _predictions(
+def prediction_columns(
     predictor: "Predictor",
-    batch: "pa.Table",
+    batch: "pa.Table | list[dict[str, Any]]",
     coverage: float | None,
     per_class: bool,
     spread: bool,
@@ -135,7 +139,7 @@ def _predictions(
     columns: dict[str, np.ndarray] = {}
 
     def add(stem: str, values: "np.ndarray", suffixes: list[str] = suffixes) -> None:
-        outputs = values.reshape(batch.num_rows, len(suffixes)).T
+        outputs = values.reshape(len(batch), len(suffixes)).T
         columns.update(zip((stem + suffix for suffix in suffixes), outputs, strict=True))
 
     if predictor.target.is_multilabel:
@@ -201,6 +205,13 @@ def with_kept(batch: "pa.Table", keep: list[str], predictions: dict[str, Any]) -
     if clashing := [name for name in names if name in predictions]:
         raise ValueError(f"The result has its own column {clashing[0]!r}. Rename the one to keep.")
     return {name: batch[name] for name in names} | predictions
+
+
+def as_records(columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    lists = [c.tolist() if hasattr(c, "tolist") else c.to_pylist() for c in columns.values()]
+    for cells in zip(*lists, strict=True):
+        plain = (c if isinstance(c, str | int | float | None) else str(c) for c in cells)
+        yield dict(zip(columns, plain, strict=True))
 
 
 def split_batches(n_rows: int, batches: Iterator["pa.Table"]) -> Iterator["pa.Table"]:

@@ -58,6 +58,10 @@ def _value(text: str) -> Any:
 
 
 def _unknown_setting(spelling: str, name: str, known: Collection[str]) -> str:
+    from tabmkit.estimators.catboost_names import FLAGS, OURS
+
+    if name in OURS:
+        return f"{spelling} is CatBoost's. Use {FLAGS.get(name, OURS[name])}."
     names = sorted(set(known) - set(_FLAGS))
     if nearest := difflib.get_close_matches(name, names, n=1):
         return f"There is no setting {spelling!r}. Did you mean {nearest[0]!r}?"

@@ -45,8 +45,12 @@ def baseline_name(predictor: "Predictor") -> str:
 def decision_rule(predictor: "Predictor") -> str:
     from tabmkit.io.names import listing
 
-    chosen = "a label" if predictor.target.is_multilabel else listing(labels(predictor)[1:])
-    return f"{chosen} from a probability of {predictor.decision_threshold}"
+    target, threshold = predictor.target, predictor.decision_threshold
+    if isinstance(threshold, tuple):
+        pairs = zip(target.names, threshold, strict=True)
+        return ", ".join(f"{name!r} from a probability of {each:.4g}" for name, each in pairs)
+    chosen = "a label" if target.is_multilabel else listing(labels(predictor)[1:])
+    return f"{chosen} from a probability of {threshold:.4g}"
 
 
 def assignments(settings: dict[str, Any]) -> list[str]:

@@ -243,7 +243,7 @@ def _check_threshold(threshold: float | None, rows: "Labelled") -> None:
     if threshold is not None:
         with rows.cells_located():
             task = classifier_task(rows.y) if rows.task == Task.classification else rows.task
-            checked_threshold(threshold, infer_target(rows.y, task)[0].n_choices)
+            checked_threshold(threshold, infer_target(rows.y, task)[0])
 
 
 def _estimator(rows: "Labelled", settings: list[str] | None, **params: Any) -> "Estimator":

@@ -13,6 +13,7 @@ from tabmkit.runtime import Predictor
 from tabmkit.runtime.blocks import map_blocks
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables import TypedTable
+from tabmkit.tables.profile import sample_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,10 +53,6 @@ def member_representations(predictor: Predictor, X: Any) -> list[np.ndarray]:
 def activations(pipeline: Pipeline, table: TypedTable) -> Iterator[tuple[slice, list[np.ndarray]]]:
     """For one chunk of rows after another, every block's output (k, rows, width)."""
     return Forward(pipeline.network).activations(*pipeline.encoder.transform(table))
-
-
-def sample_rows(n_rows: int, max_rows: int, seed: int | None = 0) -> np.ndarray:
-    return np.sort(np.random.default_rng(seed).choice(n_rows, min(n_rows, max_rows), replace=False))
 
 
 def sample_labelled(

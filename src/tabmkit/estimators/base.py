@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
+from tabmkit.estimators.catboost_names import explaining_catboost_names, refuse_catboost_names
 from tabmkit.estimators.constraints import CONSTRAINTS, PLACES, SETTINGS
 from tabmkit.estimators.docstrings import with_sections
 from tabmkit.estimators.fitted import FittedMixin
@@ -20,6 +21,7 @@ from tabmkit.fitting.options import Callback, FitOptions
 from tabmkit.fitting.update import update_model
 from tabmkit.io.files.reading import Paths, TableFiles
 from tabmkit.io.frames import with_names
+from tabmkit.runtime.correction import outdated
 from tabmkit.tables.labelled import Labelled, Roles, read_labelled
 from tabmkit.tables.labels import plain_labels
 from tabmkit.tables.schema import declared_names
@@ -31,6 +33,7 @@ class TabMEstimator(FittedMixin, BaseEstimator):
     _task: ClassVar[str]
     _parameter_constraints = CONSTRAINTS
 
+    @explaining_catboost_names
     def __init__(
         self,
         *,
@@ -116,6 +119,13 @@ class TabMEstimator(FittedMixin, BaseEstimator):
         self.category_statistics = category_statistics
         self.text_features = text_features
 
+    def set_params(self, **params: Any) -> Self:
+        refuse_catboost_names(params, ValueError)
+        return super().set_params(**params)
+
+    set_params.__doc__ = BaseEstimator.set_params.__doc__
+
+    @explaining_catboost_names
     @with_sections
     def fit(
         self,
@@ -255,7 +265,8 @@ class TabMEstimator(FittedMixin, BaseEstimator):
         given = given | {"class_weight": self.class_weight}
         newer = copy.copy(self)
         newer.__dict__.pop("oof_predictions_", None)
-        newer.predictor_ = update_model(old, X, y, given, options, budget)
+        updated = update_model(old, X, y, given, options, budget)
+        newer.predictor_ = outdated(updated, is_retrained=True)
         return newer
 
     def _fit_labelled(self, rows: Labelled, clock: Budget, callback: Any = None) -> Self:

@@ -13,10 +13,14 @@ from tabmkit.estimators.docstrings import with_sections
 from tabmkit.fitting.pruning import prune_model
 from tabmkit.optional_torch import has_torch
 from tabmkit.runtime import Predictor, background
+from tabmkit.runtime.correction import outdated
 from tabmkit.runtime.explanation import Explanation
+from tabmkit.runtime.scores import Scored
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from tabmkit.diagnostics.evaluation import Evaluation
 
 # For fewer rows, copying the networks to a GPU takes longer than predicting on the CPU.
 LEAST_ROWS_FOR_GPU = 10_000
@@ -77,23 +81,25 @@ class FittedMixin:
         return self._predictor().predict_spread(X, strict=strict)
 
     @with_sections
-    def calibrate(self, X: Any, y: Any) -> Self:
+    def calibrate(self, X: Any, y: Any, *, probabilities: bool = False) -> Self:
         """Calibrate intervals or sets on rows that `fit` and `prune` never saw.
 
         They then cover new rows from the same source at least as often as asked, on average.
-        Predictions and probabilities do not change.
 
         Parameters
         ----------
         {X}
         {y}
+        probabilities : bool, default=False
+            Whether to correct a classifier's probabilities too, so that they match how often
+            each class occurs. Otherwise no prediction changes.
 
         Returns
         -------
         self : estimator
             This estimator, calibrated.
         """
-        self.predictor_ = self._predictor().calibrated(X, y)
+        self.predictor_ = self._predictor().calibrated(X, y, probabilities=probabilities)
         return self
 
     def prune(self, X_val: Any, y_val: Any, max_members: int | None = None) -> Self:
@@ -122,7 +128,8 @@ class FittedMixin:
             )
         smaller = copy.copy(self)
         vars(smaller).pop("oof_predictions_", None)  # they are those of all the members
-        smaller.predictor_ = prune_model(predictor, X_val, y_val, max_members)
+        pruned = prune_model(predictor, X_val, y_val, max_members)
+        smaller.predictor_ = outdated(pruned, is_retrained=False)
         return smaller
 
     @with_sections
@@ -170,6 +177,32 @@ class FittedMixin:
         return self._predictor().explain(X, output)
 
     explain.__doc__ = Predictor.explain.__doc__
+
+    @with_sections
+    def evaluate(self, X: Any, y: Any, *, by: Any = None) -> "Evaluation":
+        """Score the model on rows that `fit` never saw, beside a constant.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+        by : str or array-like of shape (n_samples,), default=None
+            A column of X, or a value for each row, whose levels are also scored apart.
+
+        Returns
+        -------
+        Evaluation
+            Its `scores` and `by_level` are frames, and `save` writes a page with plots. A notebook
+            shows it.
+        """
+        from tabmkit.diagnostics.evaluation import Evaluation
+
+        return Evaluation(Scored(self._predictor(), X, y, by))
+
+    def drift(self, X: Any, *, reference: Any = None) -> "pd.DataFrame":
+        return self._predictor().drift(X, reference=reference)
+
+    drift.__doc__ = Predictor.drift.__doc__
 
     def shap_values(
         self,
@@ -233,15 +266,12 @@ class FittedMixin:
         """
         self._predictor().save(path)
 
-    def to_onnx(self, path: str | PathLike[str]) -> None:
-        """Write the whole pipeline, from raw columns to predictions, as an ONNX model.
+    def to_onnx(
+        self, path: str | PathLike[str], *, coverage: float | None = None, unseen: bool = False
+    ) -> None:
+        self._predictor().to_onnx(path, coverage=coverage, unseen=unseen)
 
-        Parameters
-        ----------
-        path : str or path-like
-            The file to write.
-        """
-        self._predictor().to_onnx(path)
+    to_onnx.__doc__ = Predictor.to_onnx.__doc__
 
     def _predictor(self) -> Predictor:
         check_is_fitted(self)

@@ -110,7 +110,7 @@ class TabMClassifier(ClassifierMixin, TabMEstimator):
         """
         return self._predictor().predict_set(X, coverage, per_class=per_class, strict=strict)
 
-    def with_threshold(self, threshold: float | None) -> Self:
+    def with_threshold(self, threshold: Any) -> Self:
         """Choose the probability from which `predict` gives the second of two classes, or a label.
 
         The model file and ONNX keep it. Probabilities and sets do not change. It belongs to the
@@ -118,9 +118,9 @@ class TabMClassifier(ClassifierMixin, TabMEstimator):
 
         Parameters
         ----------
-        threshold : float in [0, 1] or None
-            The second class is predicted where its probability is at least this. None goes back
-            to the likelier class.
+        threshold : float in [0, 1], sequence or dict of them, or None
+            The second class is predicted where its probability is at least this. A multilabel
+            model takes one for all labels or one for each. None goes back to the likelier class.
 
         Returns
         -------
@@ -130,6 +130,15 @@ class TabMClassifier(ClassifierMixin, TabMEstimator):
         decided = copy.copy(self)
         decided.predictor_ = self._predictor().with_threshold(threshold)
         return decided
+
+    def choose_threshold(
+        self, X: Any, y: Any, metric: str | None = None, *, cost: Any = None
+    ) -> Self:
+        decided = copy.copy(self)
+        decided.predictor_ = self._predictor().choose_threshold(X, y, metric, cost=cost)
+        return decided
+
+    choose_threshold.__doc__ = Predictor.choose_threshold.__doc__
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

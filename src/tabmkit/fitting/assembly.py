@@ -15,6 +15,7 @@ from tabmkit.fitting.calibration import (
     without_bias,
 )
 from tabmkit.fitting.plan import Plan
+from tabmkit.fitting.profiling import with_profile
 from tabmkit.fitting.progress import Monitor
 from tabmkit.runtime import Predictor, background
 from tabmkit.runtime.pipeline import Pipeline
@@ -40,7 +41,7 @@ def assemble(
     parts = [_weighted(network.pipeline, share) for _, network, share in blend.networks()]
     predictor = without_bias(plan, replace(plan.predictor(parts), metadata=metadata), validated)
     predictor = with_intervals(plan, predictor, validated, blend.prediction)
-    predictor = background.fitted(predictor, dataset)
+    predictor = with_profile(background.fitted(predictor, dataset), dataset)
     report["fit_seconds"] = monitor.budget.elapsed
     return predictor
 

@@ -34,7 +34,9 @@ def prune_model(predictor: Predictor, X: Any, y: Any, max_members: int | None) -
         "fit_report": report,
         "sketches": sketches | {"pruning": Sketch.of(hashes).to_stored()},
     }
-    marked = replace(predictor, metadata=predictor.metadata | added)
+    before = predictor.member_weights @ members
+    profile = predictor.profile and predictor.profile.carried(before, weights @ members)
+    marked = replace(predictor, metadata=predictor.metadata | added, profile=profile)
     return calibrated_on(keep_members(marked, weights), table, y_true, weights @ members)
 
 

@@ -34,6 +34,7 @@ from tabmkit.fitting.model import fit_model
 from tabmkit.fitting.options import FitOptions
 from tabmkit.fitting.phases import UPDATE, training_rows
 from tabmkit.fitting.plan import Plan
+from tabmkit.fitting.profiling import updated_profile
 from tabmkit.fitting.progress import Monitor
 from tabmkit.fitting.resources import Resources, choose_resources
 from tabmkit.fitting.scoring import choose_metric, model_metric
@@ -107,7 +108,7 @@ def update_model(
         }
     )
     model = replace(model, metadata=metadata, decision_threshold=old.decision_threshold)
-    model = carry.updated(model, old, left_out)
+    model = updated_profile(carry.updated(model, old, left_out), old, dataset, left_out)
     if not left_out:
         fences = fit_fences(model.schema.columns, sample.table)
         model = replace(model, schema=replace(model.schema, fences=fences))

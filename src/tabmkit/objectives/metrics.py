@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 Weights = np.ndarray | None
+Threshold = float | tuple[float, ...] | None  # a tuple has one for each label
 
 SMALLEST_PROBABILITY = SMALLEST_MEAN = 1e-15
 DEVIANCES = ("poisson_deviance", "gamma_deviance", "tweedie_deviance:POWER")
@@ -79,14 +80,14 @@ def average_precision(y_true: np.ndarray, y_pred: np.ndarray, sample_weight: Wei
     return float(np.mean(precisions))
 
 
-def choose_classes(probabilities: np.ndarray, threshold: float | None) -> np.ndarray:
+def choose_classes(probabilities: np.ndarray, threshold: Threshold) -> np.ndarray:
     """The likeliest class, or the second of two wherever its probability reaches `threshold`."""
     if threshold is None:
         return probabilities.argmax(axis=1)
     return (probabilities[:, 1] >= threshold).astype(np.intp)
 
 
-def choose_labels(probabilities: np.ndarray, threshold: float | None) -> np.ndarray:
+def choose_labels(probabilities: np.ndarray, threshold: Threshold) -> np.ndarray:
     """0 or 1 for each label, as `choose_classes` would choose for it alone."""
     is_chosen = probabilities > 0.5 if threshold is None else probabilities >= threshold
     return is_chosen.astype(np.int64)
@@ -328,14 +329,14 @@ class Metric:
     accumulator: type[RunningScore] = RunningScore
     undefined_for: str = ""  # the rows on which it is NaN, whatever is predicted
     judges_labels: bool = False  # it sees only which class is chosen
-    threshold: float | None = None  # of that choice
+    threshold: Threshold = None  # of that choice
 
     def __call__(
         self, y_true: np.ndarray, y_pred: np.ndarray, sample_weight: Weights = None
     ) -> float:
         return float(self.function(y_true, self.decided(y_pred), sample_weight))
 
-    def with_threshold(self, threshold: float | None) -> "Metric":
+    def with_threshold(self, threshold: Threshold) -> "Metric":
         return replace(self, threshold=threshold) if self.judges_labels else self
 
     def decided(self, y_pred: np.ndarray) -> np.ndarray:

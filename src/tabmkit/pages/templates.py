@@ -7,12 +7,12 @@ from tabmkit._version import __version__
 from tabmkit.pages.canvas import import_extra
 
 
-def load_template(package: str, **filters: Callable[..., str]) -> Any:
-    """The page.html that lies in `package`."""
+def load_template(package: str, name: str = "page.html", **filters: Callable[..., str]) -> Any:
+    """The template that lies in `package`."""
     jinja2 = import_extra("jinja2")
     loaders = [jinja2.PackageLoader(each, "") for each in (package, __package__)]
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader(loaders), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= filters
-    return environment.get_template("page.html", globals={"version": __version__})
+    return environment.get_template(name, globals={"version": __version__})

@@ -14,6 +14,7 @@ from tabmkit.runtime.model import Background, Model
 from tabmkit.runtime.noise import NoiseModel
 from tabmkit.runtime.pipeline import Pipeline, Points
 from tabmkit.tables import Schema, Target
+from tabmkit.tables.profile import Profile
 
 Tensors = dict[str, np.ndarray]
 Stored = tuple[dict[str, Any], Tensors]
@@ -41,6 +42,7 @@ def pack_model(model: Model) -> Stored:
         "calibration": calibration and put("calibration", _pack_calibration(calibration)),
         "decision_threshold": model.decision_threshold,
         "background": None,
+        "profile": model.profile and put("profile", model.profile.to_stored()),
     }
     if (background := model.background) and background.is_supported:
         description["background"] = {"n_centres": len(background.weights)}
@@ -60,7 +62,7 @@ def pack_model(model: Model) -> Stored:
 
 
 def unpack_model(description: dict[str, Any], tensors: Tensors) -> Model:
-    calibration, background = description["calibration"], None
+    calibration, background, profile = description["calibration"], None, description["profile"]
     if description.get("background"):
         background = Background(tensors["background.weights"], tensors["background.importances"])
     return Model(
@@ -77,6 +79,7 @@ def unpack_model(description: dict[str, Any], tensors: Tensors) -> Model:
         else _unpack_calibration(calibration, _under("calibration", tensors)),
         decision_threshold=description.get("decision_threshold"),
         background=background,
+        profile=profile and Profile(profile["n_rows"], **_under("profile", tensors)),
         metadata=json.loads(tensors["metadata"].tobytes()),
     )
 

@@ -22,6 +22,7 @@ Tensors = dict[str, np.ndarray]
 
 def migrate(description: dict[str, Any], tensors: Tensors) -> Model:
     has_rows = description.pop("background", None)
+    description["profile"] = None
     for column in description["schema"]["columns"]:
         # Format 1 folded its levels, and a cell matches a folded level like any other.
         column.pop("is_exact", None)

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tabmkit.objectives.metrics import Threshold
 from tabmkit.objectives.objective import LINKS, Objective, default_objective
 from tabmkit.runtime.conformal import Calibration
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables import Schema, Target
+from tabmkit.tables.profile import Profile
 
 
 class Background(NamedTuple):
@@ -28,8 +30,9 @@ class Model:
     quantiles: tuple[float, ...] = ()
     link: str | None = None  # a key of `LINKS`, or None for the task's usual one
     calibration: Calibration | None = None
-    decision_threshold: float | None = None  # the probability from which the second class wins
+    decision_threshold: Threshold = None  # the probability from which the second class wins
     background: Background | None = None  # what explanations compare with
+    profile: Profile | None = None  # of the training rows, for drift
 
     def __getstate__(self) -> dict[str, Any]:
         return {stored.name: getattr(self, stored.name) for stored in fields(self)}

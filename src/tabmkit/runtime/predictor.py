@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -12,11 +12,11 @@ from tabmkit.backends.native import core as native
 from tabmkit.backends.native.network import NATIVE_EMBEDDINGS
 from tabmkit.network import forward
 from tabmkit.objectives.metrics import choose_classes, choose_labels
-from tabmkit.runtime import background, conformal, explanation
+from tabmkit.runtime import background, conformal, decisions, drift, explanation
 from tabmkit.runtime.blocks import map_blocks
 from tabmkit.runtime.columns import Explainer
 from tabmkit.runtime.conformal import Calibration
-from tabmkit.runtime.decisions import checked_threshold
+from tabmkit.runtime.correction import corrected
 from tabmkit.runtime.ensemble import Ensemble, Forward, Summary, weighted_spread
 from tabmkit.runtime.model import Model
 from tabmkit.runtime.model_file import read_model, write_model
@@ -25,8 +25,12 @@ from tabmkit.runtime.noise import CONSTANT_NOISE, NoiseModel
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.runtime.shapley import Shapley
 from tabmkit.runtime.terms import make_ensemble
+from tabmkit.tables.profile import Profile, fit_profile, sampled
 from tabmkit.tables.repeats import hash_rows, warn_of_repeats
 from tabmkit.tables.typed import TypedTable
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # In float32 the last digits of NumPy's products depend on the batch's shape. scikit-learn expects
 # 1e-7 of float64 arrays, and for this many rows double precision costs little.
@@ -50,8 +54,8 @@ class Predictor(Model):
         The fit's "params", "config", "history" and "fit_report". Other keys are internal.
     quantiles : tuple of float
         The levels of a quantile loss, and otherwise empty.
-    decision_threshold : float or None
-        What `with_threshold` set.
+    decision_threshold : float, tuple of float or None
+        What `with_threshold` or `choose_threshold` set. A tuple has one for each label.
 
     Examples
     --------
@@ -62,6 +66,8 @@ class Predictor(Model):
     def __post_init__(self) -> None:
         object.__setattr__(self, "parts", tuple(self.parts))
         object.__setattr__(self, "quantiles", tuple(sorted(map(float, self.quantiles))))
+        threshold = decisions.checked_threshold(self.decision_threshold, self.target)
+        object.__setattr__(self, "decision_threshold", threshold)
 
     def __repr__(self) -> str:
         return (
@@ -95,7 +101,9 @@ class Predictor(Model):
         """
         write_model(self, path)
 
-    def to_onnx(self, path: str | PathLike[str]) -> None:
+    def to_onnx(
+        self, path: str | PathLike[str], *, coverage: float | None = None, unseen: bool = False
+    ) -> None:
         """Export the whole model, from raw columns to predictions, to ONNX.
 
         This needs the `onnx` package. The graph has an input for each column that the model
@@ -105,10 +113,16 @@ class Predictor(Model):
         ----------
         path : str or path-like
             Where to write. An existing file is replaced only by a complete one.
+        coverage : float, default=None
+            Adds a regressor's `lower` and `upper`, or a classifier's `set`, with this coverage.
+        unseen : bool, default=False
+            Whether to add `unseen`, which is true for a row with a level that training never saw.
         """
         from tabmkit.runtime.onnx_export import write_onnx  # onnx is optional
 
-        write_onnx(self, path)
+        if coverage is not None:
+            self._refuse_multilabel("coverage")
+        write_onnx(self, path, None if coverage is None else self._threshold(coverage), unseen)
 
     @property
     def n_members(self) -> int:
@@ -128,6 +142,11 @@ class Predictor(Model):
     def is_calibrated(self) -> bool:
         """Whether intervals and sets carry the conformal guarantee."""
         return self.calibration is not None and self.calibration.guaranteed
+
+    @property
+    def has_calibrated_probabilities(self) -> bool:
+        """Whether `calibrated` has corrected the probabilities of these networks."""
+        return decisions.CORRECTED in self.metadata
 
     def predict(self, X: Any, *, strict: bool = False) -> np.ndarray:
         """Predict labels or values.
@@ -278,7 +297,7 @@ class Predictor(Model):
             X, strict, lambda *chunk: conformal.class_sets(self._average(*chunk), threshold)
         )
 
-    def calibrated(self, X: Any, y: Any) -> "Predictor":
+    def calibrated(self, X: Any, y: Any, *, probabilities: bool = False) -> "Predictor":
         """Calibrate intervals or sets by split conformal prediction.
 
         They then cover new rows from the same source at least as often as asked, on average.
@@ -289,16 +308,24 @@ class Predictor(Model):
             Rows that played no part in fitting or pruning.
         y : array-like of shape (rows,) or (rows, targets)
             Their labels or values.
+        probabilities : bool, default=False
+            Whether to correct a classifier's probabilities too, so that they match how often
+            each class occurs. A threshold from `choose_threshold` is then chosen again.
 
         Returns
         -------
         Predictor
-            A calibrated copy, whose predictions and probabilities are unchanged.
+            A calibrated copy. Without `probabilities`, it predicts the same.
         """
-        self._refuse_multilabel("calibrate")
+        if not probabilities:
+            self._refuse_multilabel("calibrate without probabilities=True")
+        elif not self.target.n_choices:
+            raise ValueError("A regressor has no probabilities. Calibrate only its intervals.")
         table, y_true = self.read_labelled(X, y)
         sketches, harm = self.metadata.get("sketches", {}), "the coverage will be lower than asked"
         warn_of_repeats(sketches, hash_rows(table, y_true), "calibration", harm)
+        if probabilities:
+            return self._with_true_probabilities(table, y_true)
         if self.target.task == "classification":
             y_pred = self.average_output(table)
             return replace(self, calibration=conformal.calibrate_classes(y_true, y_pred, True))
@@ -308,23 +335,84 @@ class Predictor(Model):
         scores = np.sort(np.abs(y_true - centre) / scale, axis=0)
         return replace(self, calibration=Calibration(scores, True, self._noise))
 
-    def with_threshold(self, threshold: float | None) -> "Predictor":
+    def with_threshold(self, threshold: Any) -> "Predictor":
         """Choose the probability from which `predict` gives the second of two classes, or a label.
 
         The model file and ONNX keep it. Probabilities and sets do not change.
 
         Parameters
         ----------
-        threshold : float in [0, 1] or None
-            The second class is predicted where its probability is at least this. None goes back
-            to the likelier class.
+        threshold : float in [0, 1], sequence or dict of them, or None
+            The second class is predicted where its probability is at least this. A multilabel
+            model takes one for all labels or one for each. None goes back to the likelier class.
 
         Returns
         -------
         Predictor
             A copy. The original does not change.
         """
-        return replace(self, decision_threshold=checked_threshold(threshold, self.target.n_choices))
+        metadata = {key: value for key, value in self.metadata.items() if key != decisions.RULE}
+        return replace(self, decision_threshold=threshold, metadata=metadata)
+
+    def choose_threshold(
+        self, X: Any, y: Any, metric: str | None = None, *, cost: Any = None
+    ) -> Self:
+        """Find the threshold that decides these rows best, or one for each of several labels.
+
+        Parameters
+        ----------
+        X : list of dicts, data frame or array
+            Rows that played no part in fitting.
+        y : array-like of shape (rows,) or (rows, labels)
+            Their labels.
+        metric : {"f1", "accuracy", "balanced_accuracy"}, default=None
+            What to maximise. Without `cost`, None means "f1".
+        cost : pair of float, default=None
+            The cost of missing the second class, and that of a false alarm. Their total is
+            minimised. A multilabel model takes one pair, or one for each label.
+
+        Returns
+        -------
+        Predictor or estimator
+            A copy with that threshold, as from `with_threshold`. The original does not change.
+        """
+        rule = decisions.checked_rule(metric, cost, self.target)
+        table, y_true = self.read_labelled(X, y)
+        trained = {
+            key: s for key, s in self.metadata.get("sketches", {}).items() if key == "training"
+        }
+        warn_of_repeats(trained, hash_rows(table, y_true), "given", "the threshold will be off")
+        return self._decided(rule, table, y_true)
+
+    def drift(self, X: Any, *, reference: Any = None) -> "pd.DataFrame":
+        """Compare new rows with summaries of the training rows, column by column.
+
+        Parameters
+        ----------
+        X : list of dicts, data frame or array
+            The new rows. They need no target.
+        reference : list of dicts, data frame or array, default=None
+            Rows to compare with in place of training's.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each column that the model uses, the worst first. It tells whether the
+            column has "drifted", the "finding" in words, the "effect" on the predictions, the
+            "distance" between the distributions, and the shares "missing" and "unseen".
+            ``attrs["prediction"]`` tells whether the mean prediction has drifted.
+        """
+        profile, table = self.profile_of(reference), self.schema.read(X, warn=False)
+        return drift.drift_frame(self, profile, self.explained_output, table)
+
+    def profile_of(self, X: Any) -> Profile:
+        """Internal: the summaries of these rows or, for None, of training's."""
+        if X is None and self.profile is not None:
+            return self.profile
+        if X is None or not len(table := self.schema.read(X, warn=False)):
+            raise ValueError(drift.NO_PROFILE if X is None else "The reference has no rows.")
+        y_pred = self.explained_output(sampled(table))
+        return fit_profile(self.schema, table, y_pred, None, self.min_support)
 
     def explain(self, X: Any, output: Any = None) -> explanation.Explanation:
         """Give each row's reasons: how far each column moves its prediction from the mean one.
@@ -447,6 +535,32 @@ class Predictor(Model):
             table, lambda *chunk: np.stack([self._average(*chunk), self._pooled_spread(*chunk)], 1)
         ).swapaxes(0, 1)
 
+    def _decided(self, rule: dict[str, Any], table: TypedTable, y: np.ndarray) -> Self:
+        best = decisions.best_threshold(rule, self.target, y, self.average_output(table))
+        return replace(
+            self, decision_threshold=best, metadata=self.metadata | {decisions.RULE: rule}
+        )
+
+    def _with_true_probabilities(self, table: TypedTable, y: np.ndarray) -> Self:
+        decisions.varied_labels(self.target, y, "so those probabilities stay as they are")
+        model = corrected(self, self.member_outputs, table, y)
+        if self.profile is not None:
+            outputs = (each.average_output(sampled(table)) for each in (self, model))
+            model = replace(model, profile=self.profile.carried(*outputs))
+        if not self.target.is_multilabel:
+            # Each half is scored under the other's correction, since its own would flatter it.
+            halves = np.array_split(np.random.default_rng(0).permutation(len(y)), 2)
+            scored = [
+                corrected(self, self.member_outputs, table.take(other), y[other]).average_output(
+                    table.take(rows)
+                )
+                for rows, other in (halves, halves[::-1])
+            ]
+            sets = conformal.calibrate_classes(y[np.hstack(halves)], np.vstack(scored), True)
+            model = replace(model, calibration=sets)
+        rule = self.metadata.get(decisions.RULE)
+        return model._decided(rule, table, y) if rule else model
+
     @property
     def _noise(self) -> tuple[NoiseModel, ...]:
         if self.calibration is None:
@@ -477,7 +591,12 @@ class Predictor(Model):
     def _summarise(self, X: Any, strict: bool, summary: Summary) -> np.ndarray:
         is_double = isinstance(X, np.ndarray) and X.dtype == np.float64 and X.ndim == 2
         ensemble = self._double if is_double and len(X) <= MAX_DOUBLE_ROWS else self._single
-        return map_blocks(self.schema, X, lambda table: ensemble.summarise(table, summary), strict)
+
+        def summarise(table: TypedTable) -> np.ndarray:
+            drift.warn_of_lost_cells(self, self.explained_output, table)
+            return ensemble.summarise(table, summary)
+
+        return map_blocks(self.schema, X, summarise, strict)
 
     def _average(self, members: np.ndarray, _: TypedTable) -> np.ndarray:
         return self.member_weights @ members

@@ -51,12 +51,12 @@ def _fences(values: np.ndarray) -> tuple[float, float, float]:
 def warn_of_drift(columns: Sequence[Column], fences: np.ndarray | None, table: TypedTable) -> None:
     if len(table) < ROWS_TO_JUDGE:
         return
-    missing = [c.name for c in columns if _is_sudden(c.missing_share_in(table), c.missing_share)]
+    missing = [c.name for c in columns if is_sudden(_share(c.is_missing(table)), c.missing_share)]
     unseen = [
         c.name
         for c in columns
         if isinstance(c, CategoryColumn)
-        and _is_sudden(np.mean(table.codes[:, c.codes[0]] == UNSEEN), c.single_share)
+        and is_sudden(_share(table.codes[:, c.codes[0]] == UNSEEN), c.single_share)
     ]
     for names, state in ((missing, "missing"), (unseen, "unseen or missing")):
         if names:
@@ -74,7 +74,11 @@ def warn_of_drift(columns: Sequence[Column], fences: np.ndarray | None, table: T
         )
 
 
-def _is_sudden(share: float, training_share: float) -> bool:
+def _share(is_counted: np.ndarray) -> float:
+    return np.count_nonzero(is_counted) / len(is_counted)
+
+
+def is_sudden(share: float, training_share: float) -> bool:
     return share > max(0.5, training_share + 0.4)
 
 

@@ -21,9 +21,9 @@ class Sampler:
     It also keeps the first row of each value of `target`, so that no class is lost.
     """
 
-    def __init__(self, target: str) -> None:
+    def __init__(self, target: str | None, size: int = MOST_ROWS) -> None:
         self.target, self.rng = target, np.random.default_rng(0)
-        self.size, self.n_rows, self.largest_key = MOST_ROWS, 0, 1.0
+        self.size, self.n_rows, self.largest_key = size, 0, 1.0
         self.tables: list[pa.Table] = []
         self.keys, self.rows = np.empty(0), np.empty(0, np.int64)
         self.first_rows: dict[Any, int] | None = {}  # None: too many values to be classes
@@ -68,7 +68,7 @@ class Sampler:
             self.largest_key = self.keys.max()
 
     def _note_classes(self, batch: "pa.Table") -> None:
-        if self.first_rows is None:
+        if self.first_rows is None or self.target is None:
             return
         values = self._labels(batch)
         rows = dict(zip(reversed(values), range(len(values) - 1, -1, -1), strict=True))

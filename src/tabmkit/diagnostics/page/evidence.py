@@ -1,21 +1,19 @@
-"""What labelled rows add to the page: scores, importances, and calibration or residuals."""
+"""What labelled rows add to the page: ranking and calibration or residuals, and importances."""
 
 from typing import Any
 
 import numpy as np
 
-from tabmkit.diagnostics.explanation import (
-    column_importances,
-    sample_labelled,
-    sample_rows,
-)
+from tabmkit.diagnostics.explanation import column_importances
 from tabmkit.diagnostics.page import figures
 from tabmkit.diagnostics.page.reasons import describe_reasons
 from tabmkit.fitting.scoring import model_metric
-from tabmkit.objectives.metrics import Metric, choose_classes, deviances_of, metrics_for
+from tabmkit.objectives.metrics import choose_classes, choose_labels, metrics_for
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.pipeline import Pipeline
+from tabmkit.runtime.scores import Scored
 from tabmkit.tables import TypedTable
+from tabmkit.tables.profile import sample_rows
 
 MAX_ROWS = 20_000
 MAX_TARGETS = 6
@@ -26,32 +24,21 @@ MULTIPLICATIONS_PER_INPUT = 2000  # about as slow as encoding and embedding one 
 FEWEST_SHUFFLED_ROWS, MOST_SHUFFLED_ROWS, MOST_REPEATS = 100, 2000, 5
 
 
-def describe_rows(predictor: Predictor, X: Any, y: Any) -> dict[str, Any]:
-    table, y_true = sample_labelled(predictor, X, y, MAX_ROWS)
-    prediction = predictor.average_output(table)
-    describe = _describe_values if predictor.target.classes is None else _describe_classes
+def describe_errors(scored: Scored) -> dict[str, Any]:
+    rows = sample_rows(len(scored.table), MAX_ROWS)
+    describe = _describe_classes if scored.predictor.target.n_choices else _describe_values
+    return {"n_rows": len(rows)} | describe(
+        scored.predictor, scored.y_true[rows], scored.y_pred[rows]
+    )
+
+
+def describe_columns(scored: Scored) -> dict[str, Any]:
+    predictor, rows = scored.predictor, sample_rows(len(scored.table), MAX_ROWS)
+    table = scored.table.take(rows)
     return {
-        "n_rows": len(table),
-        "may_be_sampled": len(table) == MAX_ROWS,
-        "scores": _scores(predictor, y_true, prediction),
-        "importance": _importance(predictor, table, y_true, prediction),
+        "importance": _importance(predictor, table, scored.y_true[rows], scored.y_pred[rows]),
         "reasons": describe_reasons(predictor, table, _affordable_predictions(predictor)),
-        **({} if predictor.target.is_multilabel else describe(predictor, y_true, prediction)),
     }
-
-
-def _scores(
-    predictor: Predictor, y_true: np.ndarray, prediction: np.ndarray
-) -> list[tuple[Metric, float, float | None]]:
-    metrics = metrics_for(predictor.target.task, predictor.quantiles)
-    metrics += deviances_of(predictor.metadata.get("config", {}))
-    metrics = [metric.with_threshold(predictor.decision_threshold) for metric in metrics]
-    guess = predictor.metadata.get("fit_report", {}).get("baseline_prediction")
-    baseline = None if guess is None else np.broadcast_to(guess, prediction.shape)
-    return [
-        (metric, metric(y_true, prediction), None if baseline is None else metric(y_true, baseline))
-        for metric in (metrics[:1] if predictor.quantiles else metrics)
-    ]
 
 
 def _importance(
@@ -90,22 +77,35 @@ def _multiplications_per_row(pipeline: Pipeline) -> int:
 def _describe_classes(
     predictor: Predictor, y_true: np.ndarray, probabilities: np.ndarray
 ) -> dict[str, Any]:
-    assert predictor.target.classes is not None
-    labels, chosen = (
-        predictor.target.classes,
-        choose_classes(probabilities, predictor.decision_threshold),
-    )
-    n_true, n_chosen, n_right = (
-        np.bincount(indices, minlength=len(labels))
-        for indices in (y_true, chosen, y_true[chosen == y_true])
-    )
+    classes, threshold = predictor.target.classes, predictor.decision_threshold
+    if classes is None:
+        is_true, is_chosen = y_true == 1, choose_labels(probabilities, threshold) == 1
+    else:
+        chosen = choose_classes(probabilities, threshold)
+        is_true, is_chosen = (each[:, None] == np.arange(len(classes)) for each in (y_true, chosen))
+    names = predictor.target.names if classes is None else classes
+    n_true, n_right = is_true.sum(0), (is_true & is_chosen).sum(0)
     with np.errstate(invalid="ignore"):
-        shares = (n_true / len(y_true), probabilities.mean(0), n_right / n_chosen, n_right / n_true)
-    if len(labels) == 2:
-        plot = figures.calibration(probabilities[:, 1], y_true == 1)
+        shares = (
+            is_true.mean(0),
+            probabilities.mean(0),
+            n_right / is_chosen.sum(0),
+            n_right / n_true,
+        )
+    shown = np.argsort(-n_true, kind="stable")
+    if classes is None:
+        plot = figures.calibration(probabilities.ravel(), is_true.ravel())
+    elif len(classes) == 2:
+        plot, shown = figures.calibration(probabilities[:, 1], is_true[:, 1]), np.array([1])
     else:
         plot = figures.calibration(probabilities.max(1), chosen == y_true)
-    return {"calibration": plot, "classes": list(zip(labels, n_true, *shares, strict=True))}
+    shown = shown[(n_true[shown] > 0) & (n_true[shown] < len(y_true))][: len(figures.COLOURS)]
+    return {
+        "calibration": plot,
+        "classes": list(zip(names, n_true, *shares, strict=True)),
+        "ranked": [(names[at], colour) for at, colour in zip(shown, figures.COLOURS, strict=False)],
+        "ranking": figures.ranking(*(a[:, shown].T for a in (probabilities, is_true, is_chosen))),
+    }
 
 
 def _describe_values(
@@ -113,7 +113,7 @@ def _describe_values(
 ) -> dict[str, Any]:
     described: dict[str, Any] = {}
     if predictor.quantiles:
-        levels, prediction = np.array(predictor.quantiles), np.sort(prediction)
+        levels = np.array(predictor.quantiles)
         middle = np.abs(levels - 0.5).argmin()
         described["quantile_calibration"] = figures.quantile_calibration(y_true, prediction, levels)
         described["middle_quantile"] = levels[middle]

@@ -6,19 +6,22 @@ browser has a font for every script.
 
 import base64
 import io
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabmkit.diagnostics.explanation import sample_rows
 from tabmkit.pages.canvas import BLUE, GREY, ORANGE, count_along_x, label, new_figure
+from tabmkit.tables import Column, TypedTable
+from tabmkit.tables.kinds.category import CategoryColumn
+from tabmkit.tables.profile import sample_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-MAX_POINTS = 3000
+MAX_POINTS, MAX_CURVE_POINTS = 3000, 300
+COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#56b4e9", "#000000")
 N_BINS = 10
 Z_95 = 1.96
 TWO_DAYS = np.timedelta64(2, "D")
@@ -77,6 +80,41 @@ def calibration(probability: np.ndarray, happened: np.ndarray) -> str:
     return _as_image(figure)
 
 
+def ranking(probabilities: np.ndarray, are_true: np.ndarray, are_chosen: np.ndarray) -> str:
+    """Each argument has a row for each class, which gets a line in each of three panels."""
+    figure, (roc, recalls, lift) = new_figure(3)
+    figure.set_size_inches(9.6, 3.1)
+    chance: dict[str, Any] = {"linestyle": "--", "linewidth": 1}
+    rows = zip(probabilities, are_true, are_chosen, COLOURS, strict=False)
+    for probability, is_true, is_chosen, colour in rows:
+        _, ranks = np.unique(-probability, return_inverse=True)
+        n, hits = np.bincount(ranks).cumsum(), np.bincount(ranks, is_true).cumsum()
+        kept = np.unique(np.geomspace(1, len(n), MAX_CURVE_POINTS).round().astype(int)) - 1
+        # The last point is the model's own decision.
+        n, hits = np.r_[0, n[kept], is_chosen.sum()], np.r_[0, hits[kept], is_true[is_chosen].sum()]
+        precision, recall, share = (
+            hits / np.where(n, n, np.nan),
+            hits / is_true.sum(),
+            is_true.mean(),
+        )
+        curves = (
+            ((n - hits) / (~is_true).sum(), recall),
+            (recall, precision),
+            (n / len(ranks), precision / share),
+        )
+        for panel, (x, y) in zip(figure.axes, curves, strict=True):
+            panel.plot(x[:-1], y[:-1], color=colour, linewidth=1.3)
+            panel.plot(x[-1], y[-1], "o", color=colour, markersize=5)
+        recalls.axhline(share, color=colour, alpha=0.5, **chance)
+    roc.plot([0, 1], [0, 1], color=GREY, **chance)
+    lift.axhline(1, color=GREY, **chance)
+    recalls.set_ylim(-0.05, 1.05)
+    label(roc, "false positive rate", "true positive rate")
+    label(recalls, "recall", "precision")
+    label(lift, "share of rows, likeliest first", "lift")
+    return _as_image(figure)
+
+
 def quantile_calibration(y_true: np.ndarray, prediction: np.ndarray, levels: np.ndarray) -> str:
     figure, (panel,) = new_figure(1)
     _plot_shares(panel, levels, (y_true <= prediction).mean(0), np.array(len(y_true)))
@@ -128,13 +166,22 @@ def dependence(points: np.ndarray, means: np.ndarray, low: float, high: float) -
     return _as_image(figure)
 
 
-def shades(ranks: np.ndarray) -> list[str]:
-    """From blue at 0 to orange at 1, and no colour for NaN."""
+def colours_of(column: Column, rows: TypedTable) -> tuple[list[str], list[tuple[str, str]]]:
+    """Each row's colour, and the levels' key. Numbers and dates go from blue to orange by rank."""
+    is_missing = column.is_missing(rows)
+    if isinstance(column, CategoryColumn):
+        codes = rows.codes[:, column.codes[0]]
+        commonest = (code for code, _ in Counter(codes[~is_missing & (codes >= 0)]).most_common())
+        colours = dict(zip(commonest, COLOURS, strict=False))
+        key = [(column.levels[code], colour) for code, colour in colours.items()]
+        return [colours.get(code, "none") for code in codes], key
+    if not column.numbers:
+        return ["none"] * len(rows), []
+    _, ranks = np.unique(rows.numbers[:, column.numbers[0]], return_inverse=True)
+    shares = (ranks / ranks[~is_missing].max(initial=1)).clip(max=1)[:, None]
     low, high = (np.frombuffer(bytes.fromhex(colour[1:]), np.uint8) for colour in (BLUE, ORANGE))
-    return [
-        "none" if np.isnan(r) else "#" + ((1 - r) * low + r * high).astype(np.uint8).tobytes().hex()
-        for r in ranks
-    ]
+    mixed = ((1 - shares) * low + shares * high).astype(np.uint8)
+    return np.where(is_missing, "none", ["#" + rgb.tobytes().hex() for rgb in mixed]).tolist(), []
 
 
 def _as_image(figure: "Figure") -> str:

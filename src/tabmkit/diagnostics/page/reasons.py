@@ -42,8 +42,9 @@ def describe_reasons(predictor: Predictor, table: TypedTable, n_predictions: int
         "base": bases.mean(),
         "reach": reach,
         "strips": [
-            (column.name, sizes[at], _dots(effects[:, at] / reach, _ranks(column, rows)))
+            (column.name, sizes[at], _dots(effects[:, at] / reach, colours), key)
             for at, column in zip(ranked[:N_STRIPS], columns, strict=False)
+            for colours, key in [figures.colours_of(column, rows)]
         ],
         "dependences": _dependences(predictor, table, rows, columns, output),
     }
@@ -58,22 +59,12 @@ def _shown_output(predictor: Predictor, rows: TypedTable) -> int:
     return 1 if len(spreads) == 2 else int(spreads.argmax())
 
 
-def _ranks(column: Any, rows: TypedTable) -> np.ndarray:
-    """From 0 for the lowest number or date to 1 for the highest; NaN where there is no order."""
-    if not isinstance(column, NumberColumn | DateColumn):
-        return np.full(len(rows), np.nan)
-    values = rows.numbers[:, column.numbers[0]]
-    distinct = np.unique(values[~np.isnan(values)])
-    ranks = distinct.searchsorted(values) / max(len(distinct) - 1, 1)
-    return np.where(np.isnan(values), np.nan, ranks)
-
-
-def _dots(effects: np.ndarray, ranks: np.ndarray) -> list[tuple[float, float, str]]:
+def _dots(effects: np.ndarray, colours: list[str]) -> list[tuple[float, float, str]]:
     """Percentages across and down, and a colour. Dots spread out where many lie together."""
     _, bins, counts = np.unique(np.round(effects * 40), return_inverse=True, return_counts=True)
     spread = np.sqrt(counts[bins] / counts.max())
     down = 50 + 38 * spread * np.random.default_rng(0).uniform(-1, 1, len(effects))
-    return list(zip(50 + 48 * effects, down, figures.shades(ranks), strict=True))
+    return list(zip(50 + 48 * effects, down, colours, strict=True))
 
 
 def _dependences(

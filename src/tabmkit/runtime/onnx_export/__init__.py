@@ -13,18 +13,24 @@ except ModuleNotFoundError as error:
     ) from error
 
 from tabmkit.atomic import atomic_path
+from tabmkit.objectives.metrics import Threshold
 from tabmkit.objectives.objective import LARGEST_LOG, LOG
 from tabmkit.runtime.model import Model
 from tabmkit.runtime.onnx_export.graph import Graph, Typed, Value
 from tabmkit.runtime.onnx_export.network import member_outputs
 from tabmkit.runtime.onnx_export.terms import apply_offsets, combine
+from tabmkit.runtime.onnx_export.uncertainty import add_intervals, add_sets, add_unseen
+from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables import Schema
 from tabmkit.tables.labels import plain_labels
 
 MAX_BYTES = 2**31 - 1  # of one protocol buffer
 
 
-def write_onnx(model: Model, path: str | PathLike[str]) -> None:
+def write_onnx(
+    model: Model, path: str | PathLike[str], threshold: np.ndarray | None, unseen: bool
+) -> None:
+    """`threshold` is the calibration's for some coverage, and adds intervals or sets."""
     names = [column.name for column in model.schema.used]
     if not names or "" in names:
         raise ValueError(
@@ -32,13 +38,23 @@ def write_onnx(model: Model, path: str | PathLike[str]) -> None:
             f"{names[:5]}. Fit it on a table whose columns have names and vary."
         )
     g = Graph(names)
-    average = _average(g, model)
+    typed, n_rows = add_inputs(g, model.schema), g("Shape", names[0])
+    members = [_members(g, model, pipeline, typed, n_rows) for pipeline in model.parts]
+    weights = np.concatenate([pipeline.member_weights for pipeline in model.parts])
+    weighted = g("Mul", g("Concat", *members, axis=0), weights[:, None, None])
+    average = apply_offsets(g, g("ReduceSum", weighted, [0], keepdims=0), model, typed)
     if model.target.is_multilabel:
         _add_several_labels(g, average, model)
     elif model.target.classes is None:
         _add_values(g, average, model)
     else:
         _add_labels(g, average, model.target.classes, model.decision_threshold)
+    if threshold is not None and model.target.classes is not None:
+        add_sets(g, average, len(model.target.classes), threshold)
+    elif threshold is not None:
+        add_intervals(g, model, members, average, typed, threshold)
+    if unseen:
+        add_unseen(g, typed, n_rows)
     if g.model.ByteSize() > MAX_BYTES:
         raise ValueError("The model exceeds the 2 GB that an ONNX file holds. Prune it first.")
     with atomic_path(path) as temporary:
@@ -55,22 +71,17 @@ def add_inputs(g: Graph, schema: Schema) -> Typed:
     return typed
 
 
-def _average(g: Graph, model: Model) -> Value:
-    """double (rows, outputs)"""
-    typed = add_inputs(g, model.schema)
-    n_rows = g("Shape", model.schema.used[0].name)
-    objective, weighted = model.objective, []
-    for pipeline in model.parts:
-        members = combine(g, member_outputs(g, pipeline, typed, n_rows), pipeline, model, typed)
-        if objective.link == LOG:
-            members = g("Clip", members, -LARGEST_LOG, LARGEST_LOG)
-        if objective.link.onnx_operator is not None:
-            members = g(objective.link.onnx_operator, members)
-        if objective.scaling is not None:
-            members = g("Add", g("Mul", members, pipeline.target_scale), pipeline.target_offset)
-        weighted.append(g("Mul", members, pipeline.member_weights[:, None, None]))
-    average = g("ReduceSum", g("Concat", *weighted, axis=0), [0], keepdims=0)
-    return apply_offsets(g, average, model, typed)
+def _members(g: Graph, model: Model, pipeline: Pipeline, typed: Typed, n_rows: Value) -> Value:
+    """double (k, rows, outputs)"""
+    objective = model.objective
+    members = combine(g, member_outputs(g, pipeline, typed, n_rows), pipeline, model, typed)
+    if objective.link == LOG:
+        members = g("Clip", members, -LARGEST_LOG, LARGEST_LOG)
+    if objective.link.onnx_operator is not None:
+        members = g(objective.link.onnx_operator, members)
+    if objective.scaling is not None:
+        members = g("Add", g("Mul", members, pipeline.target_scale), pipeline.target_offset)
+    return members
 
 
 def _add_values(g: Graph, average: Value, model: Model) -> None:
@@ -99,9 +110,7 @@ def _add_several_labels(g: Graph, probabilities: Value, model: Model) -> None:
     onnx.helper.set_model_props(g.model, described)
 
 
-def _add_labels(
-    g: Graph, probabilities: Value, classes: np.ndarray, threshold: float | None
-) -> None:
+def _add_labels(g: Graph, probabilities: Value, classes: np.ndarray, threshold: Threshold) -> None:
     labels = (
         classes
         if classes.dtype.kind in "biuf"

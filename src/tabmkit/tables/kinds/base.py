@@ -91,8 +91,8 @@ class Column:
         """Adds an input, and gives its numbers (double), codes (int64) and texts (float)."""
         raise ValueError(f"Column {self.name!r} is a {self.kind}, which ONNX cannot read.")
 
-    def missing_share_in(self, table: TypedTable) -> float:
-        return np.count_nonzero(np.isnan(table.numbers[:, self.numbers[0]])) / len(table)
+    def is_missing(self, table: TypedTable) -> np.ndarray:
+        return np.isnan(table.numbers[:, self.numbers[0]])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -94,9 +94,9 @@ class CategoryColumn(Column):
         code = self.index.to_onnx(g, g.input(self.name, object, 'A category; "" if missing'))
         return [code, g("Gather", self._folded_codes, code)] if self.folded else [code]
 
-    def missing_share_in(self, table: TypedTable) -> float:
+    def is_missing(self, table: TypedTable) -> np.ndarray:
         gap = self.index.code_of.get(MISSING_LEVEL, len(self.levels))
-        return np.count_nonzero(table.codes[:, self.codes[0]] == gap) / len(table)
+        return table.codes[:, self.codes[0]] == gap
 
     @cached_property
     def _folded_codes(self) -> np.ndarray:

@@ -55,9 +55,9 @@ class TextColumn(Column):
     def to_onnx(self, g: Graph) -> list[str]:
         return [onnx_tokens(g, g.input(self.name, object, 'Text; "" if missing'), self.tokens)]
 
-    def missing_share_in(self, table: TypedTable) -> float:
+    def is_missing(self, table: TypedTable) -> np.ndarray:
         assert table.texts is not None
-        return 1 - np.count_nonzero(table.texts[:, self.texts[0]]) / len(table)
+        return table.texts[:, self.texts[0]] == b""
 
     @cached_property
     def _position_of(self) -> dict[str, int]:
