@@ -42,7 +42,11 @@ COSINE: dict[str, Any] = {
 }
 # From this many rows on: the value.
 BATCH_SIZES = {0: 64, 1_500: 128, 6_000: 256, 100_000: 512, 1_000_000: 1024}
-SMALL_TABLE_ROWS, LARGE_TABLE_ROWS = 30_000, 200_000
+SMALL_TABLE_ROWS = 30_000
+# On a table of so many rows, the default's first network takes at most so many epochs, and others
+# follow if all then take no more than so many. More rows need fewer passes, by these powers.
+USUAL_ROWS, FIRST_EPOCHS, EPOCHS_IN_ALL = 100_000, (20, -0.35), (10, -0.7)
+MOST_VALIDATION_ROWS = 40_000
 LEAST_ROWS_TO_FOLD = 20
 MOST_EPOCHS = 200
 
@@ -90,7 +94,7 @@ def _modern(preset: str, shape: Shape, overrides: dict[str, Any]) -> dict[str, A
     steps_per_epoch = math.ceil(n_rows / batch_size)
     is_small, is_fast = n_rows < SMALL_TABLE_ROWS, preset == "fast"
     length = 2 if shape.n_classes > 2 else 1  # more classes take longer to learn
-    least_epochs = 6 if is_fast else 12 if is_small else 16
+    least_epochs = 6 if is_fast else 12 if is_small else max(_for_rows(n_rows, *FIRST_EPOCHS), 4)
     max_epochs = min(max(math.ceil(1200 * length / steps_per_epoch), least_epochs), MOST_EPOCHS)
     stalled_steps, stalled_epochs = (100, 3) if is_small and not is_fast else (60, 2)
     if refit := overrides.get("refit", shape.wants_refit):
@@ -107,16 +111,15 @@ def _modern(preset: str, shape: Shape, overrides: dict[str, Any]) -> dict[str, A
         "patience": max(stalled_epochs, math.ceil(stalled_steps * length / steps_per_epoch)),
         "max_epochs": max_epochs,
         "refit": refit,
-        "validation_fraction": min(max(4000 / n_rows, 0.1), 0.2),
+        "validation_fraction": min(max(4000 / n_rows, 0.1), 0.2, MOST_VALIDATION_ROWS / n_rows),
     }
     if is_fast:
         return settings
     if not is_small:
-        settings |= {
-            "k": 8,
-            "d_block": 192 if n_rows < LARGE_TABLE_ROWS else 256,
-            "d_embedding": 8 if shape.n_numeric <= 16 else 4,
-        }
+        # Where there is little noise, steps and width are worth more than members.
+        settings |= {"k": 2, "d_block": 160, "d_embedding": 8 if shape.n_numeric <= 16 else 4}
+        if preset != "best" and "n_bags" not in overrides:
+            settings["most_epochs_in_all"] = max(_for_rows(n_rows, *EPOCHS_IN_ALL), 1)
     variations = _variations(shape, overrides)
     n_bags = 1 + len(variations)
     if preset == "best" and not (is_small and shape.is_foldable):
@@ -132,13 +135,18 @@ def _variations(shape: Shape, overrides: dict[str, Any]) -> list[dict[str, Any]]
             {"variant": "mini", "n_blocks": 3, "d_block": 96, "d_embedding": 8, "bin_decay": 0.3},
             COSINE | {"d_block": 64, "value_statistics": False},
         ]
-    elif shape.n_rows < LARGE_TABLE_ROWS:
-        kinds = [COSINE | {"frequency_scale": 2.0, "k": 4}]
     else:
-        kinds = []
+        # These follow only on noisy tables. They share the first network's encoded rows.
+        cosine = {"embedding": "cosine", "d_embedding": 8, "frequency_scale": 1.0}
+        small = {"k": 4, "d_block": 128, "d_embedding": 4}
+        kinds = [small, small | cosine | {"d_block": 96}, small | {"variant": "mini", "n_blocks": 2}]
     # The settings beside the cosine embedding suit only that one.
     kinds = [{} if "embedding" in kind.keys() & overrides else kind for kind in kinds]
     return [{name: kind[name] for name in kind if name not in overrides} for kind in kinds]
+
+
+def _for_rows(n_rows: int, usual: float, power: float) -> int:
+    return round(usual * (n_rows / USUAL_ROWS) ** power)
 
 
 def _by_rows(n_rows: int, from_rows: dict[int, int]) -> int:
