@@ -92,3 +92,15 @@ def test_few_or_one_sided_rows_cost_little(n_rows, side):
     newer = old.update(X.iloc[kept[:n_rows]], y[kept[:n_rows]])
     before, after = (log_loss(test[1], each.predict_proba(test[0])) for each in (old, newer))
     assert after < 1.05 * before
+
+
+def test_the_weight_column_is_remembered(tmp_path):
+    rows = OLD[0].assign(y=np.arange(1500) % 2, weight=np.resize([9, 1], 1500))
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    model = TabMClassifier(**SMALL).fit_files(tmp_path / "rows.csv", "y", weight_column="weight")
+    more = pd.concat([rows, rows.assign(age=-rows.age)])
+    assert model.update(more, more.y).predict_proba(rows)[:, 1].mean() == pytest.approx(
+        0.1, abs=0.03
+    )
+    with pytest.raises(ValueError, match="weights from the column 'weight'"):
+        model.update(OLD[0], rows.y)

@@ -8,7 +8,6 @@ from tabmkit.fitting.model import prepare
 from tabmkit.fitting.options import FitOptions
 
 X = np.random.default_rng(0).normal(size=(100, 2))
-LEVEL = {"q": 0.0}
 
 
 def pinball(outputs, target, q):
@@ -27,20 +26,6 @@ def as_closure(q):
     return counting
 
 
-def as_global(q):
-    LEVEL["q"] = q
-    return lambda outputs, target: pinball(outputs, target, LEVEL["q"])
-
-
-class AsObject:
-    def __init__(self, q):
-        self.q, self.n_calls = np.array(q), 0
-
-    def __call__(self, outputs, target):
-        self.n_calls += 1
-        return pinball(outputs, target, float(self.q))
-
-
 def claim(folder, **overrides):
     options = FitOptions(overrides=overrides, checkpoint_dir=folder, device="cpu")
     with prepare(read_dataset(X, X.sum(1), "regression"), options, "fit") as (_, resources, _):
@@ -50,13 +35,7 @@ def claim(folder, **overrides):
 @pytest.mark.parametrize("role", ["loss", "metric"])
 @pytest.mark.parametrize(
     "make",
-    [
-        lambda q: partial(pinball, q=q),
-        lambda q: AsObject(q).__call__,
-        as_closure,
-        as_global,
-        AsObject,
-    ],
+    [lambda q: partial(pinball, q=q), as_closure],
 )
 def test_a_folder_serves_the_same_function_and_no_other(tmp_path, role, make):
     first = make(0.1)

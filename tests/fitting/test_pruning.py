@@ -89,3 +89,21 @@ def test_mistakes_are_explained():
     for max_members in (0, 1.5):
         with pytest.raises(ValueError, match="max_members must be a positive integer"):
             model.prune(X, y, max_members)
+
+
+def test_a_function_as_the_loss_chooses_the_members(tmp_path):
+    def costly_shortfall(outputs, y):
+        return (outputs - y).abs() * (1 + 30 * (outputs < y))
+
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    y = X[:, 0] + np.random.default_rng(1).normal(size=300)
+    settings = {"preset": "fast", "k": 8, "d_block": 8, "max_epochs": 3, "random_state": 0}
+    model = TabMRegressor(loss=costly_shortfall, **settings).fit(X[:200], y[:200])
+    errors = model.predict_members(X[200:]) - y[200:, None]
+    best = (np.abs(errors) * (1 + 30 * (errors < 0))).mean(0).argmin()
+    assert best != np.square(errors).mean(0).argmin()
+    pruned = model.prune(X[200:], y[200:], max_members=1)
+    np.testing.assert_allclose(pruned.predict(X[200:]), errors[:, best] + y[200:], atol=1e-5)
+    model.save(tmp_path / "model.tabm")
+    with pytest.raises(ValueError, match=r"set_params\(loss="):
+        load(tmp_path / "model.tabm").prune(X[200:], y[200:])

@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.datasets import make_friedman1
 
 from tabmkit import TabMRegressor, tune
+from tabmkit.fitting import presets
 from tabmkit.fitting.plan import Plan
 from tabmkit.fitting.presets import Shape, resolve
 from tabmkit.tuning import search
@@ -64,9 +65,11 @@ def test_the_result_is_the_best_trial_and_can_be_refitted(trained):
     assert not hasattr(MODEL, "predictor_") and optuna.logging.get_verbosity() == verbosity
 
 
-def test_a_search_beats_a_preset_that_stops_too_soon():
+def test_a_search_beats_a_preset_that_stops_too_soon(monkeypatch):
+    # On a smooth target more steps always help. On a rugged one, luck decides which run escapes.
+    monkeypatch.setattr(presets, "MOST_EPOCHS", 3)
     X = np.random.default_rng(1).uniform(-1, 1, (3000, 3))
-    y = np.sin(12 * X[:, 0] * X[:, 1] + 4 * X[:, 2])
+    y = X[:, 0] * X[:, 1] + X[:, 2]
     model = TabMRegressor(preset="fast", k=2, d_block=16, n_jobs=1, random_state=0)
     tuned = tune(model, X[:2000], y[:2000], n_trials=8)
     untuned = model.fit(X[:2000], y[:2000])

@@ -1,5 +1,6 @@
 """`tabmkit fit --from MODEL`."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from typer import Exit
@@ -53,6 +54,9 @@ def updated(
     is_named = not set(names) <= {"y", *(f"y{at}" for at in range(len(names)))}
     if is_named and set(map(fold, names)) != set(map(fold, roles.targets)):
         raise ValueError(f"{source} predicts {listing(names)}. Give that as --target, or fit anew.")
+    remembered = predictor.metadata.get("roles", {})
+    if not roles.weight and remembered.get("sample_weight"):
+        roles = replace(roles, weight=[remembered["sample_weight"]])
     # As numbers, the levels 3.1 and 3.10 would be one.
     categories = [column.name for column in predictor.schema.used if column.kind == "category"]
     rows = read_labelled(files, roles, predictor.target.task, stream, categories)

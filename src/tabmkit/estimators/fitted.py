@@ -1,6 +1,9 @@
 """Everything that a fitted estimator answers from its `Predictor`."""
 
 import copy
+from collections.abc import Callable
+from functools import wraps
+from inspect import isfunction
 from numbers import Integral
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
@@ -15,6 +18,7 @@ from tabmkit.optional_torch import has_torch
 from tabmkit.runtime import Predictor, background
 from tabmkit.runtime.correction import outdated
 from tabmkit.runtime.explanation import Explanation
+from tabmkit.runtime.parallel import predicting_with
 from tabmkit.runtime.scores import Scored
 
 if TYPE_CHECKING:
@@ -26,9 +30,27 @@ if TYPE_CHECKING:
 LEAST_ROWS_FOR_GPU = 10_000
 
 
+def _on_own_threads(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def limited(self: "FittedMixin", *arguments: Any, **keywords: Any) -> Any:
+        with predicting_with(self.n_jobs):
+            return method(self, *arguments, **keywords)
+
+    return limited
+
+
 class FittedMixin:
     predictor_: Predictor
     device: str
+    n_jobs: int | None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Every public method predicts on `n_jobs` threads."""
+        super().__init_subclass__(**options)
+        for name, method in (vars(FittedMixin) | vars(cls)).items():
+            is_own = name in vars(cls) or getattr(cls, name, None) is method
+            if isfunction(method) and is_own and not name.startswith(("_", "set_")):
+                setattr(cls, name, _on_own_threads(method))
 
     @with_sections
     def predict(self, X: Any, *, strict: bool = False) -> np.ndarray:
@@ -128,7 +150,7 @@ class FittedMixin:
             )
         smaller = copy.copy(self)
         vars(smaller).pop("oof_predictions_", None)  # they are those of all the members
-        pruned = prune_model(predictor, X_val, y_val, max_members)
+        pruned = prune_model(predictor, X_val, y_val, max_members, vars(self))
         smaller.predictor_ = outdated(pruned, is_retrained=False)
         return smaller
 

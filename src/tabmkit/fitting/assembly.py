@@ -36,6 +36,7 @@ def assemble(
         "history": monitor.history,
         "fit_report": report,
         "sketches": dataset.sketches,
+        "roles": dataset.roles,
         "unseen_error": usual_error(plan, *plan.predicted(blend.prediction)),
     }
     parts = [_weighted(network.pipeline, share) for _, network, share in blend.networks()]

@@ -6,18 +6,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tabmkit.atomic import atomic_path
 from tabmkit.backends.process_group import ProcessGroup
 
 RECORD = "tabmkit-checkpoint.json"
 _KEYS = ("release", "purpose", "seed", "data", "settings", "functions")
-# Another processor rounds a function's float32 values differently.
-_ROUNDING = 1e-5
 
 # As JSON: the release, "fit" or "search", the seed, the data's digest, the arguments, and the code
-# and values of the loss and the metric if they are functions.
+# of the loss and the metric if they are functions.
 Identity = dict[str, Any]
 
 
@@ -50,7 +46,7 @@ class CheckpointFolder:
         if not (self.path / RECORD).exists():
             return None
         try:
-            record = {"functions": {}} | json.loads((self.path / RECORD).read_bytes())
+            record = json.loads((self.path / RECORD).read_bytes())
             return {key: record[key] for key in _KEYS}
         except (ValueError, KeyError, TypeError):
             raise ValueError(f"{self.path / RECORD} is damaged. Use an empty folder.") from None
@@ -77,8 +73,6 @@ def difference(first: Identity, second: Identity) -> str | None:
     if first["data"] != second["data"]:
         return "from other data"
     for name, function in first["functions"].items():
-        other = second["functions"][name]
-        is_close = np.allclose(function["values"], other["values"], _ROUNDING, 0, equal_nan=True)
-        if function["code"] != other["code"] or not is_close:
-            return f"with another function as the {name}, or with other values in it"
+        if function != second["functions"][name]:
+            return f"with another function as the {name}"
     return None

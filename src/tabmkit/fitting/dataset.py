@@ -83,6 +83,8 @@ class Dataset:
     unsampled: UnsampledRows | None = None  # when streaming: the rows that `sample` leaves out
     sketches: dict[str, Any] = field(default_factory=dict)  # of its rows, as a model stores them
     directions: dict[int, int] = field(default_factory=dict)  # 1 or -1, by constrained number
+    # The columns that gave "groups", "times" and "sample_weight". Weights without one have "".
+    roles: dict[str, str] = field(default_factory=dict)
 
     @property
     def held_out(self) -> Sample:
@@ -174,10 +176,17 @@ def read_dataset(
     offset: Any = None,
     monotonic_cst: Any = None,
     unsampled: UnsampledRows | None = None,
+    roles: dict[str, str] | None = None,
     known: tuple[Schema, Target] | None = None,  # a model's, so that nothing is inferred
 ) -> Dataset:
     n_rows = count_rows(X)
-    groups, times = _by_name("groups", groups, X), _by_name("times", times, X)
+    named = {
+        "groups": groups,
+        "times": times,
+        "sample_weight": None if sample_weight is None else "",
+    }
+    roles = {key: name for key, name in named.items() if isinstance(name, str)} | (roles or {})
+    groups, times = by_name("groups", groups, X), by_name("times", times, X)
     check_target_length("y", y, n_rows)
     _warn_if_reordered(X, y=y, sample_weight=sample_weight, groups=groups, times=times)
     weights, kept = _read_weights("sample_weight", sample_weight, n_rows)
@@ -232,6 +241,7 @@ def read_dataset(
         unsampled,
         _sketches(sample, validation),
         directions,
+        roles=roles,
     )
 
 
@@ -296,7 +306,7 @@ def _read_target(
     return target, encoded[rows.searchsorted(kept)]
 
 
-def _by_name(argument: str, given: Any, X: Any) -> Any:
+def by_name(argument: str, given: Any, X: Any) -> Any:
     """The column of X that a string names. It stays a feature."""
     if not isinstance(given, str):
         return given

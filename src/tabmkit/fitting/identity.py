@@ -15,32 +15,25 @@ from tabmkit.fitting.config import describable
 from tabmkit.fitting.dataset import Dataset
 from tabmkit.fitting.options import FitOptions
 from tabmkit.fitting.plan import Plan
-from tabmkit.fitting.probing import fingerprint
-from tabmkit.fitting.scoring import loss_metric
 
 _ROWS_HASHED_AT_ONCE = 16_384
 # Arguments that may differ when a fit goes on, perhaps on another machine.
 _FREE_TO_CHANGE = ("time_limit", "device", "n_jobs", "verbose")
 
 
-def identify(purpose: str, seed: int, plan: Plan, options: FitOptions, device: str) -> Identity:
+def identify(purpose: str, seed: int, plan: Plan, options: FitOptions) -> Identity:
     dataset = plan.dataset
     # `params` leaves out functions, which must at least keep their names.
     given = options.params | {name: describable(v) for name, v in options.overrides.items()}
     settings = {name: value for name, value in given.items() if name not in _FREE_TO_CHANGE}
     identity = {"release": __version__, "purpose": purpose, "seed": seed, "data": _digest(dataset)}
-    rows, functions = dataset.validation_rows(plan.folds[0]), {}
-    for name in ("loss", "metric"):
-        if callable(function := options.overrides.get(name)):
-            score = loss_metric(function, dataset, device) if name == "loss" else plan.metric
-            values = fingerprint(score.error, rows, dataset.n_classes)
-            functions[name] = {"code": _code_digest(function), "values": values}
+    functions = {n: _code_digest(f) for n, f in options.overrides.items() if callable(f)}
     identity |= {"settings": settings, "functions": functions}
     return json.loads(json.dumps(identity, default=str))
 
 
 def _code_digest(function: Callable[..., Any]) -> str:
-    """Catches what changes only the gradient, or only errors larger than any that were tried."""
+    """Of its code, and of the numbers and strings that it holds or is bound to."""
 
     def plain(values: Any) -> list[Any]:
         return [value for value in values if isinstance(value, int | float | str | bytes)]
@@ -53,6 +46,7 @@ def _code_digest(function: Callable[..., Any]) -> str:
         if isinstance(code := getattr(each, "__code__", None), CodeType):
             found += [
                 code.co_code,
+                plain(cell.cell_contents for cell in getattr(each, "__closure__", None) or ()),
                 code.co_names,
                 plain(code.co_consts),
                 plain(getattr(each, "__defaults__", None) or ()),

@@ -79,7 +79,7 @@ def prepare(
         resources = replace(choose_resources(options, dataset, config, group), checkpoints=folder)
         plan = Plan.of(dataset, config, seed, resources.device, seconds)
         if folder or group.size > 1:
-            identity = identify(purpose, seed, plan, options, resources.device)
+            identity = identify(purpose, seed, plan, options)
             _check_agreement(group, identity, options)
             if folder:
                 folder.claim(identity)

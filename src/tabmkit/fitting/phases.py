@@ -20,7 +20,7 @@ from tabmkit.runtime.pipeline import Pipeline
 REFIT_LENGTHS = 0.35, 0.5
 SHARES_OF_TIME_FOR_REFIT = 0.3, 0.5  # and if it may have to catch up
 # Later rows are caught up with if their error is this many times that of the training rows.
-LEAST_SURPRISE, CHECKED_SHARE, MOST_CHECKED_ROWS = 1.25, 0.2, 2000
+LEAST_SURPRISE, CHECKED_SHARE, MOST_CHECKED_ROWS = 2, 0.2, 2000
 # Later rows bring levels and ranges that the network has yet to learn.
 LEAST_STEPS_FOR_NEW_INPUTS = 200
 # An update's shares of the fit's learning rate: while validation gains, and if it never did.

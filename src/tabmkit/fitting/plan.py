@@ -58,7 +58,13 @@ class Plan:
             objective = objective.suited_to(dataset.sample.y)
         objective.check_target(dataset.sample.y)
         if callable(config.loss) and config.metric == "loss":
-            return cls(dataset, folds, objective, loss_metric(config.loss, dataset, device))
+            # One scaling serves all folds, so that their scores can be compared.
+            scaling = objective.fit_scaling(
+                dataset.sample.y, dataset.sample.weights, dataset.n_classes
+            )
+            return cls(
+                dataset, folds, objective, loss_metric(config.loss, objective.task, scaling, device)
+            )
         held_out = [dataset.validation_rows(fold) for fold in folds]
         metric = choose_metric(config.metric, objective.quantiles, dataset.target, held_out)
         return cls(dataset, folds, objective, metric)

@@ -139,7 +139,11 @@ def _variations(shape: Shape, overrides: dict[str, Any]) -> list[dict[str, Any]]
         # These follow only on noisy tables. They share the first network's encoded rows.
         cosine = {"embedding": "cosine", "d_embedding": 8, "frequency_scale": 1.0}
         small = {"k": 4, "d_block": 128, "d_embedding": 4}
-        kinds = [small, small | cosine | {"d_block": 96}, small | {"variant": "mini", "n_blocks": 2}]
+        kinds = [
+            small,
+            small | cosine | {"d_block": 96},
+            small | {"variant": "mini", "n_blocks": 2},
+        ]
     # The settings beside the cosine embedding suit only that one.
     kinds = [{} if "embedding" in kind.keys() & overrides else kind for kind in kinds]
     return [{name: kind[name] for name in kind if name not in overrides} for kind in kinds]

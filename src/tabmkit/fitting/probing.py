@@ -1,4 +1,4 @@
-"""What a user's metric or loss function is like, learnt by calling it on made-up predictions."""
+"""Whether a user's metric is better when higher, learnt by calling it on made-up predictions."""
 
 import math
 import warnings
@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from tabmkit.fitting.dataset import Sample
-from tabmkit.objectives.objective import MULTINOMIAL_LOGIT
 
 Score = Callable[[np.ndarray, np.ndarray, np.ndarray | None], float]
 
@@ -50,26 +49,6 @@ def find_direction(score: Score, rows: Sample, n_classes: int) -> str | None:
     largest = max(map(abs, gains), default=0)
     directions = {"max" if gain > 0 else "min" for gain in gains if abs(gain) >= TIE * largest}
     return directions.pop() if len(directions) == 1 else None
-
-
-def fingerprint(score: Score, rows: Sample, n_classes: int) -> list[float]:
-    """Its values for errors of both signs and many sizes.
-
-    These tell functions apart wherever their settings are kept: in a closure, an attribute or a
-    global. State that changes no value, such as a count of calls, plays no part.
-    """
-    right, rng = right_guess(rows.y, n_classes), np.random.default_rng(0)
-    unit = 1 if n_classes else np.where(rows.y.std(0), rows.y.std(0), 1)
-    values = []
-    for size in np.logspace(-3, 3, 13):
-        for lean in (-0.5, 0.5):
-            errors = size * unit * rng.normal(lean, size=right.shape)
-            if n_classes:
-                guess = MULTINOMIAL_LOGIT.inverse(right + errors)
-            else:  # within the target's range on one side, for metrics that need positive values
-                guess = right + errors if lean < 0 else np.maximum(right + errors, right.min(0))
-            values.append(_tried(score, rows, guess))
-    return values
 
 
 def _tried(score: Score, rows: Sample, guess: np.ndarray) -> float:

@@ -1,5 +1,6 @@
 """Following a fit: its history, a progress bar on standard error, and the user's callback."""
 
+from datetime import timedelta
 from typing import Any, Self
 
 from tabmkit.backends.process_group import SINGLE_PROCESS, ProcessGroup
@@ -8,6 +9,8 @@ from tabmkit.fitting.options import Callback
 from tabmkit.objectives.metrics import Metric
 from tabmkit.training.budget import Budget
 from tabmkit.training.loop import Epoch
+
+REFIT_LENGTH = 0.4  # about, for each validated epoch
 
 
 class Monitor:
@@ -37,18 +40,20 @@ class Monitor:
             self.bar = progress.Progress(
                 progress.TextColumn("{task.description}", markup=False),
                 progress.BarColumn(bar_width=16),
+                progress.TaskProgressColumn(),
                 progress.TimeElapsedColumn(),
+                progress.TextColumn("{task.fields[left]}"),
                 console=Console(stderr=True),
                 redirect_stdout=False,
             )
-            self.task = self.bar.add_task("Training", total=None)
+            self.task = self.bar.add_task("Training", total=1, left="")
             self.bar.start()
         return self
 
     def __exit__(self, *error: object) -> None:
         if self.bar is not None:
             if not error[0]:
-                self.bar.update(self.task, total=1, completed=1)
+                self.bar.update(self.task, completed=1, left="")
             self.bar.stop()
 
     def on_epoch(self, config: Config, fold: int, epoch: Epoch) -> None:
@@ -78,6 +83,19 @@ class Monitor:
             f"{self.label}{bag}epoch {epoch.number}: validation {self.metric.name} {score:.5g} "
             f"(best {self.best:.5g})"
         )
-        self.bar.update(self.task, description=text, total=epoch.planned, completed=epoch.number)
+        # Validation may stop a network sooner, and a refit, which tells of no epochs, follows it.
+        own = epoch.number / epoch.planned / (1 + REFIT_LENGTH * config.refit)
+        n_networks = min(config.n_bags, max(config.most_epochs_in_all // epoch.planned, fold + 1))
+        share = (fold + own) / (n_networks if config.most_epochs_in_all else config.n_bags)
+        elapsed = self.budget.elapsed
+        left = elapsed * (1 - share) / share
+        if self.budget.is_limited:  # "best" and a search use it up
+            left = max(
+                self.budget.seconds_left if self.label else min(left, self.budget.seconds_left), 0
+            )
+        shown = f"about {timedelta(seconds=round(left))} left"
+        self.bar.update(
+            self.task, description=text, completed=elapsed / (elapsed + left), left=shown
+        )
         if self.verbose > 1:
             self.bar.console.print(text, markup=False, highlight=False)

@@ -8,13 +8,17 @@ import numpy as np
 
 from tabmkit.fitting.blending import select_greedily
 from tabmkit.fitting.calibration import calibrated_on
-from tabmkit.fitting.scoring import model_metric
+from tabmkit.fitting.dataset import Sample
+from tabmkit.fitting.scoring import choose_metric, loss_metric, model_metric
+from tabmkit.objectives.metrics import Metric
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables.repeats import Sketch, hash_rows, warn_of_repeats
 
 
-def prune_model(predictor: Predictor, X: Any, y: Any, max_members: int | None) -> Predictor:
+def prune_model(
+    predictor: Predictor, X: Any, y: Any, max_members: int | None, params: dict[str, Any]
+) -> Predictor:
     """The members that together score best on these rows, with intervals from the same rows."""
     table, y_true = predictor.read_labelled(X, y)
     sketches, hashes = predictor.metadata.get("sketches", {}), hash_rows(table, y_true)
@@ -22,7 +26,7 @@ def prune_model(predictor: Predictor, X: Any, y: Any, max_members: int | None) -
     trained = {purpose: sketches[purpose] for purpose in sketches.keys() & {"training"}}
     warn_of_repeats(trained, hashes, "validation", "the members that overfit most will be kept")
     members = predictor.member_outputs(table)
-    error = partial(model_metric(predictor).error, y_true)
+    error = partial(_metric(predictor, params, Sample(table, y_true, None)).error, y_true)
     weights = select_greedily(
         np.ascontiguousarray(members.swapaxes(0, 1)),
         error,
@@ -38,6 +42,23 @@ def prune_model(predictor: Predictor, X: Any, y: Any, max_members: int | None) -
     profile = predictor.profile and predictor.profile.carried(before, weights @ members)
     marked = replace(predictor, metadata=predictor.metadata | added, profile=profile)
     return calibrated_on(keep_members(marked, weights), table, y_true, weights @ members)
+
+
+def _metric(predictor: Predictor, params: dict[str, Any], rows: Sample) -> Metric:
+    """The fit's. A file does not hold a function, so `params` must."""
+    name, target = str(predictor.metadata.get("config", {}).get("metric")), predictor.target
+    argument = "loss" if name == "loss" else "metric" if name.startswith("<") else None
+    if argument is None:
+        return model_metric(predictor)
+    if not callable(function := params[argument]):
+        raise ValueError(
+            f"The model was fitted with a function as its {argument}, which a file does not hold. "
+            f"Give it again in Python, with set_params({argument}=...), and then prune."
+        )
+    if argument == "metric":
+        return choose_metric(function, predictor.quantiles, target, [rows])
+    first = predictor.parts[0]
+    return loss_metric(function, target.task, (first.target_offset, first.target_scale), "cpu")
 
 
 def keep_members(predictor: Predictor, weights: np.ndarray) -> Predictor:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from tabmkit.fitting.config import describable
-from tabmkit.fitting.dataset import Dataset, Sample
+from tabmkit.fitting.dataset import Sample
 from tabmkit.fitting.probing import find_direction, right_guess
 from tabmkit.objectives.metrics import METRICS, Metric, get_metric, metric_named
-from tabmkit.objectives.objective import default_objective, get_objective
+from tabmkit.objectives.objective import Scaling, default_objective, get_objective
 from tabmkit.optional_torch import require_torch
 from tabmkit.runtime import Predictor
 from tabmkit.tables import Target
@@ -42,13 +42,11 @@ def choose_metric(
     return get_metric(usual, target.task, quantiles)
 
 
-def loss_metric(loss: Callable[..., Any], dataset: Dataset, device: str) -> Metric:
-    """One scaling serves all folds, so that their scores can be compared."""
+def loss_metric(loss: Callable[..., Any], task: str, scaling: Scaling, device: str) -> Metric:
     require_torch("A function as the loss")
     from tabmkit.backends.torch.scoring import mean_loss
 
-    objective, rows = get_objective(loss, dataset.target.task), dataset.sample
-    scaling = objective.fit_scaling(rows.y, rows.weights, dataset.n_classes)
+    objective = get_objective(loss, task)
     score = partial(mean_loss, objective=objective, scaling=scaling, device=device)
     return Metric("loss", "min", objective.task, score)
 

@@ -18,7 +18,7 @@ from tabmkit.fitting.assembly import assemble, validated_networks
 from tabmkit.fitting.bagging import Bag, Blend, averaged, fold_seed
 from tabmkit.fitting.calibration import rescaled, usual_error
 from tabmkit.fitting.config import Config
-from tabmkit.fitting.dataset import Dataset, Sample, read_dataset
+from tabmkit.fitting.dataset import Dataset, Sample, by_name, read_dataset
 from tabmkit.fitting.declarations import read_directions
 from tabmkit.fitting.driver import Job, Trained, train_network
 from tabmkit.fitting.lineage import (
@@ -39,6 +39,7 @@ from tabmkit.fitting.progress import Monitor
 from tabmkit.fitting.resources import Resources, choose_resources
 from tabmkit.fitting.scoring import choose_metric, model_metric
 from tabmkit.fitting.workers import Task, open_workers
+from tabmkit.io.frames import as_frame
 from tabmkit.network.spec import Network
 from tabmkit.objectives.objective import LOG, Objective, get_objective, log_scaling
 from tabmkit.runtime import Predictor, carry
@@ -62,6 +63,7 @@ def update_model(
     """`given` holds keywords of `read_dataset`. Of the options' settings, only a function as the
     loss counts: the others are the model's own."""
     _check_possible(old, given)
+    given = _with_remembered_columns(old, X, given)
     config, lineage, seed = _stored_config(old, options), Lineage.of(old), options.draw_seed()
     known = with_new_levels(old.schema, X), old.target
     dataset = read_dataset(X, y, old.target.task, known=known, **given)
@@ -104,6 +106,8 @@ def update_model(
             "fit_report": report,
             "history": model.metadata["history"] if report["n_validation_rows"] else [],
             "lineage": asdict(lineage),
+            "roles": old.metadata.get("roles", {})
+            | {k: name for k, name in dataset.roles.items() if name},
             "sketches": joined_sketches(old, dataset),
         }
     )
@@ -261,6 +265,23 @@ def _check_possible(old: Predictor, given: dict[str, Any]) -> None:
         raise ValueError("An update runs in one process. Start it without torchrun.")
     if not {"config", "fit_report"} <= old.metadata.keys():
         raise ValueError("The model does not hold the settings of its fit. Fit anew.")
+
+
+def _with_remembered_columns(old: Predictor, X: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """The columns that gave the fit its weights, groups and times do so again."""
+    given, frame = dict(given), as_frame(X)
+    for argument, name in old.metadata.get("roles", {}).items():
+        if given.get(argument) is not None:
+            continue
+        if frame.has_names and name in frame.names:
+            given[argument] = by_name(argument, name, X)
+        elif argument == "sample_weight":
+            source = f"the column {name!r}, which these rows lack" if name else "sample_weight"
+            raise ValueError(
+                f"The model was fitted with weights from {source}. Give these rows theirs, or "
+                "weights of 1 if they all count alike."
+            )
+    return given
 
 
 def _stored_config(old: Predictor, options: FitOptions) -> Config:

@@ -1,33 +1,44 @@
-"""Shares chunks of rows among as many threads as NumPy's BLAS is allowed."""
+"""Shares chunks of rows among threads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from threading import Lock
 from typing import Any
 
 # BLAS has one thread count per process, so only one call at a time may borrow it.
 _borrowing = Lock()
+_n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
+
+
+@contextmanager
+def predicting_with(n_jobs: int | None) -> Iterator[None]:
+    token = _n_jobs.set(n_jobs)
+    try:
+        yield
+    finally:
+        _n_jobs.reset(token)
 
 
 def run_all(task: Callable[[int], None], items: Sequence[int]) -> None:
     """BLAS alone would leave all but one core idle between matrix products."""
-    if _borrowing.acquire(blocking=False):
-        try:
-            n_threads = min((library["num_threads"] for library in _blas().info()), default=1)
-            if n_threads > 1:
-                _run_in_threads(task, items, n_threads)
-                return
-        finally:
-            _borrowing.release()
-    for item in items:
-        task(item)
-
-
-def _run_in_threads(task: Callable[[int], None], items: Sequence[int], n_threads: int) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
-    with _blas().limit(limits=1), ThreadPoolExecutor(n_threads) as pool:
-        list(pool.map(task, items))
+    from tabmkit.backends.threads import count_threads  # joblib is slow to import
+
+    if not _borrowing.acquire(blocking=False):
+        for item in items:
+            task(item)
+        return
+    try:
+        limits = [count_threads(n_jobs := _n_jobs.get())]
+        if n_jobs is None:  # threadpoolctl limits a process through its BLAS
+            limits += [library["num_threads"] for library in _blas().info()]
+        with _blas().limit(limits=1), ThreadPoolExecutor(min(limits)) as pool:
+            list(pool.map(task, items) if min(limits) > 1 else map(task, items))
+    finally:
+        _borrowing.release()
 
 
 @cache

@@ -166,6 +166,8 @@ def _labelled(
         task = task or infer_task(y)
     if task == "classification" and len(roles.targets) == 1:
         y = _labels_as_written(y, labels, files)
+    named = splits | {"sample_weight": [name for name in roles.weight if name != ARFF_WEIGHTS]}
+    given["roles"] = {key: names[0] for key, names in named.items() if names}
     return Labelled(files, task, roles.X(frame), y, given | {"unsampled": unsampled}, rows)
 
 
