@@ -1,4 +1,5 @@
 import itertools
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ from sklearn.metrics import root_mean_squared_error
 
 import tabmkit
 from tabmkit import TabMClassifier, TabMRegressor
-from tabmkit.fitting import best
+from tabmkit.fitting import best, phases, presets
 
 SMALL = {"k": 2, "d_block": 24, "max_epochs": 10, "random_state": 0, "precision": "float32"}
 FOLDS = SMALL | {"n_bags": 3, "refit": False}
@@ -129,3 +130,19 @@ def test_best_returns_a_model_however_little_time_there_is():
     model = TabMRegressor(preset="best", time_limit=1e-6, random_state=0).fit(X, Y)
     assert model.fit_report_["stopped_by"] == "time_limit"
     assert np.isfinite(model.predict(X)).all()
+
+
+@pytest.mark.parametrize("noise, n_networks", [(0.0, 1), (10.0, 3)])
+def test_on_a_large_table_noise_buys_networks_that_share_their_rows(noise, n_networks, monkeypatch):
+    monkeypatch.setattr(presets, "SMALL_TABLE_ROWS", 1000)
+    monkeypatch.setattr(presets, "USUAL_ROWS", 3000)
+    monkeypatch.setattr(phases, "encode", encode := mock.Mock(wraps=phases.encode))
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(3000, 4))
+    target = np.sin(2 * features).prod(1) + noise * rng.normal(size=3000)
+    models = [
+        TabMRegressor(d_block=24, batch_size=64, random_state=0, n_jobs=n).fit(features, target)
+        for n in (1, 2)
+    ]
+    assert (models[0].fit_report_["n_networks"], encode.call_count) == (n_networks, 2)
+    np.testing.assert_array_equal(*(model.predict(features) for model in models))

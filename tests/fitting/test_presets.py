@@ -61,9 +61,11 @@ def test_off_is_a_value_and_not_a_gap(preset):
         assert chosen.items() <= config.of_network(number).as_json().items()
 
 
-@pytest.mark.parametrize(
-    "n_rows, n_bags, has_folds", [(29_999, 4, True), (30_000, 2, False), (200_000, 1, False)]
-)
-def test_the_default_bag_shrinks_as_tables_grow(n_rows, n_bags, has_folds):
-    config = resolve("default", Shape("regression", n_rows, 8, True), {})
-    assert (config.n_bags, config.cross_validate) == (n_bags, has_folds)
+def test_large_tables_share_one_split_and_get_fewer_passes_without_a_jump():
+    sizes = [29_999, 30_000, 199_999, 200_000, 10**7]
+    configs = [resolve("default", Shape("regression", n, 8, True), {}) for n in sizes]
+    assert [config.cross_validate for config in configs] == [True] + [False] * 4
+    assert [config.first_alike(3) for config in configs] == [3] + [0] * 4
+    for name in "max_epochs", "most_epochs_in_all":
+        _, small, below, above, huge = (getattr(config, name) for config in configs)
+        assert small > below == above > huge > 0
