@@ -139,7 +139,7 @@ def test_on_a_large_table_noise_buys_networks_that_share_their_rows(noise, n_net
     monkeypatch.setattr(phases, "encode", encode := mock.Mock(wraps=phases.encode))
     rng = np.random.default_rng(0)
     features = rng.normal(size=(3000, 4))
-    target = np.sin(2 * features).prod(1) + noise * rng.normal(size=3000)
+    target = np.sin(features[:, :2]).prod(1) + noise * rng.normal(size=3000)
     models = [
         TabMRegressor(d_block=24, batch_size=64, random_state=0, n_jobs=n).fit(features, target)
         for n in (1, 2)

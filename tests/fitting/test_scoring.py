@@ -64,7 +64,7 @@ def test_a_loss_function_scores_as_its_named_metric_does():
 
     dataset, weights = read_dataset(X, Y > 1, "classification"), np.arange(60.0)
     metric = loss_metric(
-        lambda *pair: cross_entropy(*pair, reduction="none"), "classification", (), "cpu"
+        lambda *pair: cross_entropy(*pair, reduction="none"), "classification", (None, None), "cpu"
     )
     y_pred = np.random.default_rng(0).dirichlet([1, 1], 60)
     expected = metrics.log_loss(Y > 1, y_pred, sample_weight=weights)
