@@ -242,7 +242,7 @@ def test_load_restores_arguments_and_records(tmp_path):
         ({"class_weight": {"Yes": 2}}, {}, "'Yes'"),
         ({"metric": lambda y_true, y_pred: 0}, {}, "greater_is_better"),
         ({}, {"groups": "plann"}, "plann"),
-        ({}, {"sample_weight": -np.ones(len(X))}, "-1.0 in data row 1"),
+        ({}, {"sample_weight": -np.ones(len(X))}, "-1 in data row 1"),
         ({}, {"X_val": X_NEW}, "both X_val and y_val"),
         ({}, {"X_val": X_NEW, "y_val": LABELS}, "y_val has 600"),
         ({}, {"groups": [1, 2]}, "groups has 2"),

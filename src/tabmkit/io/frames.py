@@ -20,6 +20,7 @@ from tabmkit.io.cells import (
 from tabmkit.io.names import check_unique, check_width
 from tabmkit.io.spelling import ROWS_BEFORE_KEY, SPELLING_KEY, Spelling, load_spellings
 
+_FIRST_CELLS = 20
 _STRIP_COLUMNS = 16
 _STRIP_ROWS = 2048
 
@@ -101,6 +102,25 @@ def only_column(X: Any, default_name: str) -> tuple[str, Any]:
         return str(names[0]), X[names[0]]
     label = getattr(X, "name", None)
     return str(label) if isinstance(label, str | int | tuple) and label != "" else default_name, X
+
+
+def may_hold_lists(X: Any) -> bool:
+    """Whether it is one column that starts with collections, or with text in brackets."""
+    column = only_column(X, "")[1]
+    is_series = len(getattr(column, "shape", ())) == 1 or hasattr(column, "to_pylist")
+    if not isinstance(column, list | tuple) and (
+        not is_series or is_table(column) or hasattr(column, "tocsc")
+    ):
+        return False
+    first = python_values(getattr(column, "iloc", column)[:_FIRST_CELLS])
+    return any(c.lstrip()[:1] == "[" if isinstance(c, str) else _is_column(c) for c in first)
+
+
+def python_values(column: Any) -> list[Any]:
+    for method in ("to_pylist", "to_list"):
+        if hasattr(column, method):
+            return list(getattr(column, method)())
+    return list(column)
 
 
 def as_column(argument: str, given: Any, n_rows: int | None = None) -> tuple[str, Cells, Spelling]:

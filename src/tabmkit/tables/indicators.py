@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabmkit.io.cells import Cells
-from tabmkit.io.frames import is_table, only_column
+from tabmkit.io.frames import only_column, python_values
 from tabmkit.io.names import MAX_CLASSES, listing, shown
 from tabmkit.io.spelling import is_null
 from tabmkit.tables.kinds.base import refuse_target_rows
@@ -23,7 +23,6 @@ _WORDS = {
 }
 _TAG = re.compile("|".join(rf"{quote}(?:[^{quote}\\]|\\.)*+{quote}" for quote in "\"'"))
 _LIST = re.compile(rf"\s*+\[(?:\s*+(?:{_TAG.pattern})\s*+,?)*+\s*+\]\s*+")
-_FIRST_CELLS = 20
 
 
 def read_indicator(name: str, cells: Cells) -> np.ndarray:
@@ -82,21 +81,14 @@ class Tags(NamedTuple):
         return values
 
 
-def find_tags(y: Any, *, is_expected: bool = False) -> Tags | None:
+def read_tags(y: Any, is_expected: bool) -> Tags | None:
     """None unless each cell of `y` is a collection of tags, or the text of a list of them.
 
     Python lists of one length are rather the rows of a table, unless tags are expected or some
     word comes at several positions.
     """
     name, column = only_column(y, "y")
-    is_lists = isinstance(column, list | tuple)
-    is_series = len(getattr(column, "shape", ())) == 1 or hasattr(column, "to_pylist")
-    if not (is_lists or (is_series and not is_table(column) and not hasattr(column, "tocsc"))):
-        return None
-    head = _values(getattr(column, "iloc", column)[:_FIRST_CELLS])
-    if all(_as_tags(cell) is None for cell in head):
-        return None
-    cells = _values(column)
+    cells, is_lists = python_values(column), isinstance(column, list | tuple)
     rows = [_as_tags(cell) for cell in cells]
     if any(row is None and exact_level(cell) for row, cell in zip(rows, cells, strict=True)):
         return None
@@ -111,13 +103,6 @@ def _are_tags(rows: list[Any], is_expected: bool) -> bool:
     if not any(np.isnan(_meaning(word)) for word in words - {""}):
         return False
     return is_expected or (isinstance(rows[0][0], str) and len(words) < sum(map(len, columns)))
-
-
-def _values(column: Any) -> list[Any]:
-    for method in ("to_pylist", "to_list"):
-        if hasattr(column, method):
-            return list(getattr(column, method)())
-    return list(column)
 
 
 def _as_tags(cell: Any) -> Any:

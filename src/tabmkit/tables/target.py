@@ -27,6 +27,7 @@ from tabmkit.io.frames import (
     collected,
     count_cells,
     is_table,
+    may_hold_lists,
     only_column,
 )
 from tabmkit.io.names import MAX_CLASSES, listing, locate, shown
@@ -38,7 +39,7 @@ from tabmkit.io.spelling import (
     is_null,
     level_of,
 )
-from tabmkit.tables.indicators import Tags, find_tags, read_indicator
+from tabmkit.tables.indicators import Tags, read_indicator, read_tags
 from tabmkit.tables.kinds.base import refuse_target_rows, rows_renumbered
 from tabmkit.tables.kinds.category import holds_versions, looks_like_codes
 from tabmkit.tables.kinds.number import NumberColumn, are_whole, clock_of, number_reader
@@ -87,7 +88,7 @@ class Target:
 
         Unless `strict`, a new class is `UNSEEN`, and a number may lie outside the loss's domain.
         """
-        if self.is_multilabel and (tags := find_tags(y, is_expected=True)):
+        if self.is_multilabel and (tags := _find_tags(y, is_expected=True)):
             with rows_renumbered(rows):
                 return _tags_of(tags, rows).indicators(self.names)
         columns, is_vector = _columns_of(y, are_labels=self.classes is not None)
@@ -167,19 +168,19 @@ def has_label(y: Any) -> np.ndarray:
 
 
 def check_target_length(argument: str, y: Any, n_rows: int) -> None:
-    tags = find_tags(y)
+    tags = _find_tags(y)
     check_length(
         argument, len(tags.rows) if tags else count_cells(_columns_of(y)[0][0].cells), n_rows
     )
 
 
 def classifier_task(y: Any) -> str:
-    return "multilabel" if find_tags(y) or len(_columns_of(y)[0]) > 1 else "classification"
+    return "multilabel" if _find_tags(y) or len(_columns_of(y)[0]) > 1 else "classification"
 
 
 def infer_task(y: Any) -> str:
     """Regression for numbers, unless they are a few whole ones; classification for the rest."""
-    if find_tags(y):
+    if _find_tags(y):
         return "classification"
     columns, _ = _columns_of(y)
     if len(columns) > 1:
@@ -209,7 +210,7 @@ def infer_target(
     """Learn the target from `rows` alone, and return those rows encoded."""
     if task not in ("classification", "multilabel", "regression"):
         raise ValueError(f"The task must be 'classification' or 'regression', not {task!r}.")
-    if task == "multilabel" and (tags := find_tags(y)):
+    if task == "multilabel" and (tags := _find_tags(y)):
         target = Target(task, _tags_of(tags, rows).labels(), None, False, tags_column=tags.name)
         return target, target.read(y, rows)
     columns, is_vector = _columns_of(y, are_labels=task == "classification")
@@ -231,6 +232,10 @@ def infer_target(
         target = replace(target, decimals=tuple(map(_decimal_mark, columns)), clocks=clocks)
         values = target._encode(columns)
     return replace(target, are_whole=tuple(map(are_whole, values.T))), values
+
+
+def _find_tags(y: Any, *, is_expected: bool = False) -> Tags | None:
+    return read_tags(y, is_expected) if may_hold_lists(y) else None
 
 
 def _tags_of(tags: Tags, rows: np.ndarray | None) -> Tags:
