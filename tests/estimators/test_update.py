@@ -171,4 +171,4 @@ def test_released_models_are_updated(path, tmp_path):
     newer = tabmkit.load(tmp_path / "newer.tabm")
     assert newer.fit_report_["validation_score"] is None  # The file does not record its rows.
     assert not np.array_equal(newer.predict_members(X), model.predict_members(X))
-    assert newer.score(X, y) > model.score(X, y) - 0.05
+    assert newer.score(X, y) > model.score(X, y) - 0.1

@@ -84,11 +84,8 @@ def train_network(
     with resources.opened(job.config) as resources:
         for number, plan_phase in enumerate(job.phases):
             try:
-                if (
-                    trained
-                    and trained.validated
-                    and (reason := _reason_to_end(trained, resources, budget))
-                ):
+                is_refit = trained and trained.validated and job.config.refit
+                if trained and is_refit and (reason := _reason_to_end(trained, resources, budget)):
                     return _stopped_by(trained, reason)
                 if phase := plan_phase(job, plan, trained):
                     # Each phase has its own batches and its own checkpoint.

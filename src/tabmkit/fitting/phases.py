@@ -68,7 +68,7 @@ def refit(job: Job, plan: Plan, before: Trained | None) -> Phase | None:
         encoded = job.tables.get(
             (seed, "all"), lambda: extend(first, plan, sample.take(order), config, seed)
         )
-    elif before.n_later_epochs is not None:
+    elif before.n_later_epochs is not None and not plan.dataset.is_streamed:
         first, n_epochs = job.tables.made[seed, "later"], n_epochs + before.n_later_epochs
         encoded = job.tables.get(
             (seed, "all"), lambda: extend(first, plan, _checked_last(job, plan)[0], config, seed)

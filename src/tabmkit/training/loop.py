@@ -35,6 +35,7 @@ class Epoch:
 class Outcome:
     best_epoch: int = 0
     best_error: float = math.inf
+    start_error: float = math.inf  # if the start values were validated
     n_steps: int = 0
     stopped_by: str = ""  # "patience", "max_epochs", "time_limit", "interrupt" or "divergence"
     epochs: list[Epoch] = field(default_factory=list)
@@ -79,7 +80,8 @@ class Trainer:
             if self.checkpoint is not None and (state := self.checkpoint.load()):
                 self._restore(state)
             elif self.may_keep_start:
-                self.schedule.reason_to_stop(0, self._validate_and_keep(0)[0])
+                self.outcome.start_error = self._validate_and_keep(0)[0]
+                self.schedule.reason_to_stop(0, self.outcome.start_error)
             self.began = self.budget.elapsed, self.outcome.n_steps
             while not self.outcome.stopped_by:
                 self._run_epoch()
@@ -211,6 +213,8 @@ class Trainer:
         self.loss_sum, self.n_seen = state.progress["epoch"]
         epochs = [Epoch(**fields) for fields in outcome["epochs"]]
         self.outcome = Outcome(**outcome | {"epochs": epochs})
+        if self.may_keep_start:
+            self.schedule.reason_to_stop(0, self.outcome.start_error)
         for epoch in epochs:
             self.schedule.reason_to_stop(epoch.number, epoch.error)
             self.on_epoch(epoch)
