@@ -103,8 +103,10 @@ def train_bag(
             # Clean rows repay a long run of one network. On noisy ones it stops early, and the
             # work that is left goes to more networks, whose errors average out.
             run(range(1))
-            n_affordable = round(config.most_epochs_in_all / len(trained[0].outcome.epochs))
-            config = replace(config, n_bags=min(max(n_affordable, 1), config.n_bags))
+            n_epochs = len(trained[0].outcome.epochs)
+            n_bags = min(max(round(config.most_epochs_in_all / n_epochs), 1), config.n_bags)
+            shorter = [changes | {"max_epochs": n_epochs} for changes in config.variations]
+            config = replace(config, n_bags=n_bags, variations=shorter)
         run(range(len(trained), config.n_bags))
     except KeyboardInterrupt:
         if not trained:

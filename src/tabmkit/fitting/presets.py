@@ -45,7 +45,7 @@ BATCH_SIZES = {0: 64, 1_500: 128, 6_000: 256, 100_000: 512, 1_000_000: 1024}
 SMALL_TABLE_ROWS = 30_000
 # On a table of so many rows, the default's first network takes at most so many epochs, and others
 # follow if all then take no more than so many. More rows need fewer passes, by these powers.
-USUAL_ROWS, FIRST_EPOCHS, EPOCHS_IN_ALL = 100_000, (20, -0.35), (10, -0.7)
+USUAL_ROWS, FIRST_EPOCHS, EPOCHS_IN_ALL = 100_000, (20, -0.35), (8, -0.7)
 MOST_VALIDATION_ROWS = 40_000
 LEAST_ROWS_TO_FOLD = 20
 MOST_EPOCHS = 200

@@ -21,9 +21,9 @@ class Sampler:
     It also keeps the first row of each value of `target`, so that no class is lost.
     """
 
-    def __init__(self, target: str | None, size: int = MOST_ROWS) -> None:
+    def __init__(self, target: str | None, size: int | None = None) -> None:
         self.target, self.rng = target, np.random.default_rng(0)
-        self.size, self.n_rows, self.largest_key = size, 0, 1.0
+        self.size, self.n_rows, self.largest_key = size or MOST_ROWS, 0, 1.0
         self.tables: list[pa.Table] = []
         self.keys, self.rows = np.empty(0), np.empty(0, np.int64)
         self.first_rows: dict[Any, int] | None = {}  # None: too many values to be classes
