@@ -15,11 +15,10 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import tabmkit
 from benchmarks.datasets import load_dataset
-from benchmarks.machine import describe
+from benchmarks.machine import describe, product_rate
 from benchmarks.tables import markdown
 from tabmkit.backends.native.core import INSTRUCTION_SETS, core
 
@@ -72,18 +71,6 @@ class Side:
 def in_turns(calls: list[Callable[[], dict]], n_turns: int) -> list[float]:
     turns = [[call() for call in calls] for _ in range(n_turns)]
     return np.median([[result["seconds"] for result in turn] for turn in turns], axis=0).tolist()
-
-
-def product_rate() -> float:
-    """Operations per second of NumPy's float32 product of large matrices, on one thread."""
-    x, weight = np.ones((4096, 512), np.float32), np.ones((512, 512), np.float32)
-    out, seconds = np.empty_like(x), []
-    with threadpool_limits(1):
-        for _ in range(20):
-            started = time.perf_counter()
-            np.matmul(x, weight, out=out)
-            seconds.append(time.perf_counter() - started)
-    return 2 * x.size * len(weight) / np.median(seconds)
 
 
 def operations(report: dict, n_columns: int) -> float:

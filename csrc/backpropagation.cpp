@@ -16,7 +16,6 @@ constexpr Index kLeastSparseInputs = 48;
 struct Backpropagation::Workspace {
     Workspace(const Network& network, Index n_rows)
         : pass(network, Forward::Purpose::training, n_rows),
-          one_hot(network.layout, network.values, network.kernels),
           gradient(n_rows, network.layout.widest) {
         const Block& first = network.layout.layers[0];
         if (network.kernels.skips_zeros && first.d_dense >= kLeastSparseInputs)
@@ -24,29 +23,27 @@ struct Backpropagation::Workspace {
     }
 
     Forward pass;
-    OneHot one_hot;
     Buffer gradient;  // at a block's output
     Buffer turned;    // the transpose of the first weight's gradient
 };
 
 // Some of one member's batch, and its share of the gradient.
 struct Backpropagation::Tile {
-    Tile(const Layout& layout, Index n_rows)
+    Tile(const Layout& layout, Index most_rows)
         : head_weight(layout.d_out, layout.layers.back().width),
           head_bias(1, layout.d_out),
           first_r(1, layout.d_embedded()),
           waves(layout.embedding == EmbeddingKind::cosine ? 4 : 0, layout.d_embedded()),
-          at_embedded(n_rows, layout.d_embedded()),
-          at_first_z(layout.cardinalities.empty() ? 0 : n_rows, layout.layers[0].width),
-          places(std::size_t(layout.most_bins > 0 ? n_rows * layout.n_numeric : 0)) {
+          at_embedded(most_rows, layout.d_embedded()),
+          at_first_z(layout.cardinalities.empty() ? 0 : most_rows, layout.layers[0].width),
+          places(std::size_t(layout.most_bins > 0 ? most_rows * layout.n_numeric : 0)) {
         for (const Block& block : layout.layers) {
             weights.emplace_back(block.d_dense, block.width);
             sums.emplace_back(2, block.width);
         }
     }
 
-    Index member = 0;
-    std::vector<Index> rows;
+    Index member = 0, n_rows = 0, rows[kMostTileRows];
     double loss = 0;
     std::vector<Buffer> weights, sums;  // by block; the sums are t and q
     Buffer head_weight, head_bias, first_r, waves;
@@ -54,6 +51,7 @@ struct Backpropagation::Tile {
     // straight from these, row by row.
     Buffer at_embedded, at_first_z;
     std::vector<Place> places;
+    RowsByColumn levels;
 };
 
 Backpropagation::Backpropagation(Network& network, Span<float> gradients, TrainingRows rows,
@@ -145,8 +143,8 @@ float Backpropagation::run(Matrix<const std::int32_t> batch, std::uint64_t step)
             Tile& tile = *tiles[task];
             tile.member = (first + task) / per_member;
             const Index start = (first + task) % per_member * size;
-            tile.rows.resize(std::size_t(smaller(size, batch.columns - start)));
-            const Span<Index> rows{tile.rows.data(), Index(tile.rows.size())};
+            tile.n_rows = smaller(size, batch.columns - start);
+            const Span<Index> rows{tile.rows, tile.n_rows};
             for (Index i = 0; i < rows.size; i++)
                 rows[i] = checked_index(batch(batch.rows > 1 ? tile.member : 0, start + i), n_rows,
                                         "A row number is out of range.");
@@ -168,7 +166,7 @@ void Backpropagation::differentiate_loss(Tile& tile, Index batch_size,
     const float share = 1 / float(layout_.k * batch_size);
     fill(bias_gradient, 0);
     tile.loss = 0;
-    const Span<const Index> rows{tile.rows.data(), outputs.rows};
+    const Span<const Index> rows{tile.rows, tile.n_rows};
     const auto [classes, values] = rows_.targets;
     fetch(values, rows), fetch(Matrix<const std::int64_t>{classes.data, classes.size, 1, 1}, rows);
     for (Index i = 0; i < outputs.rows; i++) {
@@ -215,8 +213,10 @@ void Backpropagation::backward_input(Tile& tile, Workspace& workspace) const {
     } else {
         network_.multiply(pass.x[0], at_z, tile.weights[0].all(), kTransposeLeft);
     }
-    if (!layout_.cardinalities.empty())
+    if (!layout_.cardinalities.empty()) {
+        pass.one_hot.sort_into(tile.levels);
         for (Index i = 0; i < at_z.rows; i++) copy(at_z.row(i), tile.at_first_z.row(i));
+    }
     if (layout_.embedding == EmbeddingKind::none && !block.r.exists()) return;
     network_.multiply(at_z, transposed_[0][tile.member % block.weight.copies].all(), at_embedded,
                       kSparseLeft);
@@ -235,18 +235,16 @@ void Backpropagation::backward_input(Tile& tile, Workspace& workspace) const {
 void Backpropagation::add_up(Tiles tiles, bool is_last, Index n_parts) {
     enum Kind { kLevels, kLines, kWeights, kVectors };
     const Embedding& embedding = network_.embedding;
-    const auto add = [&](Index task, Index seat) {
+    const auto add = [&](Index task, Index) {
         const auto kind = Kind(smaller(task / n_parts, kVectors));
         const Part part{task - kind * n_parts, n_parts};
         for (Index i = 0; i < tiles.size; i++) {
             const Tile& tile = *tiles[i];
-            const Span<const Index> rows{tile.rows.data(), Index(tile.rows.size())};
             if (kind == kLevels)
-                for (Index j = part.number; j < rows_.inputs.codes.columns; j += n_parts)
-                    workspace(seat).one_hot.backward(j, rows_.inputs.codes, rows, tile.member,
-                                                     tile.at_first_z.all(), gradients_);
+                tile.levels.add_gradients(layout_, network_.values, network_.kernels, tile.member,
+                                          tile.at_first_z.all(), part, gradients_);
             if (kind == kLines)
-                embedding.add_to_lines(tile.places, tile.at_embedded.top(rows.size), part,
+                embedding.add_to_lines(tile.places, tile.at_embedded.top(tile.n_rows), part,
                                        line_sums_.all());
             if (kind == kWeights) add_up_weights(tile, part);
             if (kind == kVectors) add_up_vectors(tile, part.number);

@@ -21,11 +21,11 @@ std::uint32_t noise_key(const Dropout& dropout, Index member, Index depth, Index
 
 Forward::Forward(const Network& network, Purpose purpose, Index most_rows, Index most_members)
     : embedding(network.layout, most_rows),
+      one_hot(network.layout, network.values, network.kernels),
       x(network.layout.layers.size() + 1),
       z(network.layout.layers.size()),
       network_(network),
       purpose_(purpose),
-      one_hot_(network.layout, network.values, network.kernels),
       adapted_(most_members * most_rows, network.layout.d_embedded()),
       outputs_(most_members * most_rows, network.layout.d_out) {
     activations_.resize(purpose == Purpose::training ? 2 * z.size() : 2);
@@ -33,9 +33,8 @@ Forward::Forward(const Network& network, Purpose purpose, Index most_rows, Index
 }
 
 void Forward::embed(const Inputs& inputs, Span<const Index> rows, Matrix<const Bin> bins) {
-    codes_.resize(std::size_t(rows.size));
-    for (Index i = 0; i < rows.size; i++) codes_[i] = inputs.codes.row(rows[i]);
     fetch(inputs.numeric, rows), fetch(inputs.codes, rows), fetch(bins, rows);
+    if (inputs.codes.columns > 0) one_hot.take(inputs.codes, rows);
     embedded = network_.embedding.forward(inputs.numeric, rows, bins, embedding);
 }
 
@@ -75,9 +74,7 @@ Matrix<float> Forward::run(Index first_member, Index n_members, const Dropout& d
             if (block.weight.copies > 1)
                 network_.multiply(rows_of(x[depth], i), network_.dense_weight(depth, member), own,
                                   flags);
-            if (depth == 0 && !layout.cardinalities.empty())
-                for (Index row = 0; row < n; row++)
-                    one_hot_.forward(codes_[row], member, own.row(row));
+            if (depth == 0 && !layout.cardinalities.empty()) one_hot.forward(member, own);
             Activation activation = network_.activation(depth, member);
             if (!is_training) {
                 network_.kernels.activate(activation, own);

@@ -32,6 +32,7 @@ class Forward {
 
     // What `embed` and `run` leave behind. A block's z is NaN where its neuron is off.
     EmbeddingTile embedding;
+    OneHot one_hot;
     Matrix<const float> embedded{};
     std::vector<Matrix<const float>> x;  // the input of each block, then of the head
     std::vector<Matrix<float>> z;
@@ -41,8 +42,6 @@ class Forward {
 
     const Network& network_;
     const Purpose purpose_;
-    OneHot one_hot_;
-    std::vector<Span<const Code>> codes_;  // by row
     Buffer adapted_, outputs_;
     std::vector<Buffer> activations_;
 };

@@ -58,7 +58,7 @@ struct Kernels {
                              unsigned flags, float* scratch, float left_bound, float right_bound);
     // out = left @ right.T, for a right of few rows. Out may have any width.
     void (*multiply_narrow)(Matrix<const float> left, Matrix<const float> right, Matrix<float> out);
-    // out += the sum of scales[i] * table[rows[i]].
+    // out += the sum of scales[rows[i]] * table[rows[i]]. Without scales, they are ones.
     void (*add_rows)(Matrix<const float> table, Span<const std::int32_t> rows,
                      Span<const float> scales, Span<float> out);
     // With g the sum of gradient[rows[i]]: total += scale * g. Returns the dot of g and `row`.

@@ -12,26 +12,45 @@ namespace tabmkit {
 
 using Code = std::int32_t;  // below a feature's cardinality, or -1 for none of its levels
 
-// It holds scratch memory, so each thread needs its own.
+// Lists of numbers, one after another.
+struct Lists {
+    Span<const std::int32_t> operator[](Index i) const {
+        return {items.data() + starts[i], starts[i + 1] - starts[i]};
+    }
+
+    std::vector<std::int32_t> items;
+    std::vector<Index> starts;
+};
+
+// The one-hot columns that are set in a tile, and for each the rows where it is.
+struct RowsByColumn {
+    // Adds to the gradients of a part of the first weight's rows, and of their adapters.
+    void add_gradients(const Layout& layout, Span<const float> values, const Kernels& kernels,
+                       Index member, Matrix<const float> z_gradient, Part part,
+                       Span<float> gradients) const;
+
+    std::vector<std::int32_t> columns;
+    Lists rows;
+};
+
+// It holds a tile's columns, so each thread needs its own.
 class OneHot {
   public:
     OneHot(const Layout& layout, Span<const float> values, const Kernels& kernels)
         : layout_(layout), values_(values), kernels_(kernels) {}
 
-    // z += the sum over one row's features of r[level] * weight[level].
-    void forward(Span<const Code> codes, Index member, Span<float> z);
-
-    // Adds to the gradients of one feature's weight rows and adapters. `z_gradient` has a row for
-    // each of `rows`, which number those of `codes`.
-    void backward(Index feature, Matrix<const Code> codes, Span<const Index> rows, Index member,
-                  Matrix<const float> z_gradient, Span<float> gradients);
+    void take(Matrix<const Code> codes, Span<const Index> rows);
+    // z += the sum over each row's features of r[level] * weight[level].
+    void forward(Index member, Matrix<float> z) const;
+    // So that each level's gradient is written once.
+    void sort_into(RowsByColumn& sorted);
 
   private:
     const Layout& layout_;
     Span<const float> values_;
     const Kernels& kernels_;
-    std::vector<std::int32_t> rows_, last_row_of_level_, previous_row_, levels_;
-    std::vector<float> scales_;
+    Lists columns_;              // by row
+    std::vector<Index> counts_;  // by column; zeros between calls
 };
 
 }  // namespace tabmkit

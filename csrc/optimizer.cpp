@@ -129,8 +129,8 @@ void Optimizer::run_muon(Span<const MuonMatrix> matrices, Update update, Index n
     for (Index i = 0; i < matrices.size; i++) {
         const double wanted =
             n_threads > 1 ? kPartsPerThread * double(n_threads) * cost(matrices[i]) / total : 1;
-        const Index n_parts =
-            std::clamp<Index>(std::lround(wanted), 1, divide_up(matrices[i].rows, kLineFloats));
+        const Index n_parts = std::clamp<Index>(Index(std::ceil(wanted)), 1,
+                                                divide_up(matrices[i].rows, kLineFloats));
         for (Index part = 0; part < n_parts; part++)
             tasks.push_back({matrices[i], orthogonaliser(matrices[i], i), {part, n_parts}});
     }

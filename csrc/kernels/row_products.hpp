@@ -42,8 +42,9 @@ void add_rows_from(Index column, Matrix<const float> table, Span<const std::int3
         for (int j = 0; j < Vectors; j++) sums[j] = load(&out[column + j * kLanes]);
         for (Index i = 0; i < rows.size; i++) {
             const float* const row = &table(rows[i], column);
+            const float scale = scales.size > 0 ? scales[rows[i]] : 1;
 #pragma GCC unroll 8
-            for (int j = 0; j < Vectors; j++) sums[j] += scales[i] * load(row + j * kLanes);
+            for (int j = 0; j < Vectors; j++) sums[j] += scale * load(row + j * kLanes);
         }
 #pragma GCC unroll 8
         for (int j = 0; j < Vectors; j++) store(&out[column + j * kLanes], sums[j]);

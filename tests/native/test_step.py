@@ -169,6 +169,7 @@ def reference_optimizer(case):
         {"optimizer": "muon", "average_steps": 30, "muon_rounds": 3},
         {"optimizer": "muon", "variant": "packed", "gradient_clip": 0.1},
         {"optimizer": "muon", "variant": "mini", "d_block": 70, "embedding": "cosine"},
+        {"optimizer": "muon", "d_block": 1, "n_blocks": 2, "k": 9},  # entries at their bounds
         {"optimizer": "muon", "n_numeric": 0, "cardinalities": (60,)},
         {"optimizer": "muon", "n_numeric": 100, "d_block": 270, "n_blocks": 2, "k": 2},
     ],
@@ -205,6 +206,16 @@ def test_the_number_of_threads_changes_no_bit(shape, case, isa):
     for step in together:
         assert after_training(step, large)[0] == losses
         assert_array_equal(step.values, alone.values)
+
+
+def test_a_recorded_step_is_the_real_one_with_a_task_for_each_tile(case):
+    large = case(k=5, d_block=80, batch_size=300, optimizer="muon")
+    real, recorded = large.native(), large.native(n_threads=4)
+    recorded.pool.record = []
+    for step in (real, recorded):
+        step.train(large.orders, 0, 0, [1], np.inf)
+    assert_array_equal(recorded.values, real.values)
+    assert 5 * 3 in map(len, recorded.pool.record)
 
 
 def test_a_rows_prediction_does_not_depend_on_its_batch(case, isa):
