@@ -26,7 +26,7 @@ test-oldest: .venv-oldest/installed
 # This installs nothing, since a machine with a GPU may have no network.
 gpu-check:
 	PYTHONPATH="src:$$PYTHONPATH" $(or $(wildcard .venv-test/bin/python),$(PYTHON)) \
-		-m benchmarks.gpu --output build/gpu-check.md
+		-m benchmarks.gpu --output build/gpu-check.md $(ARGS)
 
 clean:
 	rm -rf .venv-run .venv-test .venv-oldest .venv-benchmarks build

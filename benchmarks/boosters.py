@@ -60,14 +60,21 @@ def tree_encoder(train: pd.DataFrame) -> Callable[[pd.DataFrame], pd.DataFrame]:
     return encode
 
 
-def fit_catboost(train: Dataset, seed: int, threads: int) -> Predict:
+def fit_catboost(
+    train: Dataset, seed: int, threads: int, task_type: str = "CPU", n_rounds: int | None = None
+) -> Predict:
     """Its own defaults, on every row."""
     from catboost import CatBoostClassifier, CatBoostRegressor
 
     encode = tree_encoder(train.X)
     X = encode(train.X)
     model = (CatBoostClassifier if train.n_classes else CatBoostRegressor)(
-        random_seed=seed, thread_count=threads, verbose=0, allow_writing_files=False
+        n_rounds,
+        random_seed=seed,
+        thread_count=threads,
+        task_type=task_type,
+        verbose=0,
+        allow_writing_files=False,
     )
     model.fit(X, train.y, cat_features=list(X.select_dtypes("category")))
     predict = model.predict_proba if train.n_classes else model.predict
@@ -99,9 +106,7 @@ def fit_stopped_lightgbm(train: Dataset, seed: int, threads: int) -> Predict:
 
     encode = tree_encoder(train.X)
     X, y = encode(train.X), train.y
-    order = np.random.default_rng(seed).permutation(len(y))
-    order = order if train.times is None else np.argsort(train.times, kind="stable")
-    fitted, held = np.split(order, [len(y) * 9 // 10])
+    fitted, held = _last_tenth(train, seed)
     settings = STOPPED_LIGHTGBM | _lightgbm_objective(train.n_classes)
     settings |= {"seed": seed, "num_threads": threads}
     rows = lightgbm.Dataset(X.iloc[fitted], y[fitted])
@@ -109,6 +114,31 @@ def fit_stopped_lightgbm(train: Dataset, seed: int, threads: int) -> Predict:
     stopped = lightgbm.train(settings | {"early_stopping_round": 40}, rows, 1500, [validation])
     model = lightgbm.train(settings, lightgbm.Dataset(X, y), round(1.1 * stopped.best_iteration))
     return _mean_of([model], encode, train.n_classes, threads)
+
+
+def fit_stopped_xgboost(
+    train: Dataset, seed: int, threads: int, device: str, n_rounds: int = 4000
+) -> Predict:
+    """Its own defaults but for a rate of 0.1, stopped on the last tenth of the rows."""
+    from xgboost import XGBClassifier, XGBRegressor
+
+    encode, (fitted, held) = tree_encoder(train.X), _last_tenth(train, seed)
+    X, y = encode(train.X), train.y
+    settings = {"n_estimators": n_rounds, "learning_rate": 0.1, "early_stopping_rounds": 40}
+    settings |= {"device": device, "n_jobs": threads, "random_state": seed}
+    model = (XGBClassifier if train.n_classes else XGBRegressor)(
+        enable_categorical=True, **settings
+    )
+    model.fit(X.iloc[fitted], y[fitted], eval_set=[(X.iloc[held], y[held])], verbose=False)
+    predict = model.predict_proba if train.n_classes else model.predict
+    return lambda X: predict(encode(X))
+
+
+def _last_tenth(train: Dataset, seed: int) -> list[np.ndarray]:
+    """The other rows and the latest tenth, or a random one."""
+    order = np.random.default_rng(seed).permutation(len(train.y))
+    order = order if train.times is None else np.argsort(train.times, kind="stable")
+    return np.split(order, [len(order) * 9 // 10])
 
 
 def _lightgbm_objective(n_classes: int) -> dict:

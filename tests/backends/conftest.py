@@ -1,12 +1,14 @@
 """Small awkward networks, and steps on PyTorch that train them."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
 from tabmkit.backends.interface import EncodedRows
+from tabmkit.backends.torch import devices
 from tabmkit.backends.torch.modules import to_module
 from tabmkit.backends.torch.rows import Rows
 from tabmkit.fitting.config import Config
@@ -50,6 +52,9 @@ class Problem:
         self.network = Network(spec, moved)
 
     def step(self, kind, device="cpu", dtype=torch.float32, **more):
+        if device == "cpu as a gpu":
+            with mock.patch.object(devices, "is_gpu", lambda device: True):
+                return self.step(kind, "cpu", dtype, **more)
         module = to_module(self.network, self.config.dropout).to(device)
         given = Rows.from_arrays(torch.device(device), *self.rows), self.objective, self.config
         return kind(module, *given, dtype, 0, spec=self.network.spec, **more)
@@ -76,6 +81,8 @@ def problem():
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, needs_gpu])])
+@pytest.fixture(
+    params=["cpu", "cpu as a gpu", pytest.param("cuda", marks=[pytest.mark.gpu, needs_gpu])]
+)
 def device(request):
     return request.param

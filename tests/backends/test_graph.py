@@ -87,7 +87,7 @@ def test_a_step_is_the_same_calls_on_the_same_tensors_and_reads_nothing_back(set
         return value.shape, None if address(value) in made else address(value)
 
     given, traces = problem(dropout=0.1, **settings), []
-    with graph_step(given, "cpu") as step:
+    with graph_step(given, "cpu as a gpu") as step:
         for epoch in (0, 1):
             given.train(step, [epoch])
             calls, made = [], {}
@@ -130,7 +130,7 @@ def test_a_faulty_graph_gives_the_plain_step_and_one_message(fault, reason, prob
     assert (step.name, len(messages)) == ("plain", 1)
     with graph_step(given, device) as step:  # The failure has left nothing broken.
         assert_trains_as_the_plain_step(given, step)
-    assert torch.rand(2, device=device).diff().item()
+    assert torch.rand(2, device=step.device).diff().item()
 
 
 def test_a_step_keeps_to_its_time_and_hears_an_interrupt(problem, device):

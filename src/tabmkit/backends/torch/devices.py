@@ -79,6 +79,15 @@ def _try_out(device: torch.device, dtype: torch.dtype) -> int:
     return torch.cuda.mem_get_info(device)[0] + cached
 
 
+def is_gpu(device: torch.device) -> bool:
+    """Whether to arrange the arithmetic in few large kernels. Tests have a CPU do that too."""
+    return device.type == "cuda"
+
+
+def padding(length: int, device: torch.device) -> int:
+    return -length % GPU_ALIGNMENT if is_gpu(device) else 0
+
+
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Elsewhere bfloat16 is slower than float32."""
     if device.type == "cuda":

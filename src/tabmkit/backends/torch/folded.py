@@ -6,21 +6,29 @@ embedding.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from tabmkit import nn
-from tabmkit.backends.torch.devices import GPU_ALIGNMENT
+from tabmkit.backends.torch import devices
 from tabmkit.backends.torch.rows import Rows
 from tabmkit.backends.torch.step import TorchStep
 from tabmkit.network.spec import NetworkSpec
 
-# A GPU multiplies this many one-hot columns in the time that it takes to look one level up.
+# A look-up is many kernels, so a GPU multiplies one-hot features of up to this mean width.
 LEVELS_PER_LOOKUP_ON_GPU = 1000
-FOLD = 1.0
+
+
+class Block(NamedTuple):
+    """As `network.spec.Layer`. A variant may lack the adapters."""
+
+    weight: Any
+    bias: Any
+    r: Tensor | None
+    s: Tensor | None
 
 
 class Folded:
@@ -35,14 +43,17 @@ class Folded:
         self.embed: Any = module.embedding
         if isinstance(module.embedding, nn.PiecewiseLinearEmbedding):
             self.embed = Bins(module.embedding)
-        sizes, is_gpu = torch.tensor(spec.cardinalities, dtype=torch.int64), device.type == "cuda"
+        sizes = torch.tensor(spec.cardinalities, dtype=torch.int64)
         starts = sizes.cumsum(0) - sizes
         is_wide = spec.d_embedded + starts >= spec.d_dense
-        if is_gpu and sizes[is_wide].sum() <= LEVELS_PER_LOOKUP_ON_GPU * is_wide.sum():
+        if (
+            devices.is_gpu(device)
+            and sizes[is_wide].sum() <= LEVELS_PER_LOOKUP_ON_GPU * is_wide.sum()
+        ):
             is_wide[:] = False
         self.n_narrow, self.n_wide_levels = int((~is_wide).sum()), int(sizes[is_wide].sum())
         self.d_multiplied = spec.d_in - self.n_wide_levels
-        self.n_padding = -self.d_multiplied % GPU_ALIGNMENT if is_gpu else 0
+        self.n_padding = devices.padding(self.d_multiplied, device)
         # Where each feature's levels start among the narrow levels, or among the wide ones.
         self.starts = (starts - is_wide * sizes[~is_wide].sum()).to(device)
 
@@ -50,13 +61,14 @@ class Folded:
         x = numeric if self.embed is None else self.embed(numeric).flatten(-2)
         x = x.to(weights["head.weight"].dtype)
         for depth in range(self.spec.n_blocks):
-            layer = [weights.get(f"blocks.{depth}.{name}") for name in ("weight", "bias", "r", "s")]
-            x = self._linear(x, *layer) if depth else self._first_linear(x, codes, *layer)
+            names = (f"blocks.{depth}.{name}" for name in Block._fields)
+            block = Block(*map(weights.get, names))
+            x = self._linear(x, block) if depth else self._first_linear(x, codes, block)
             x = self.module.dropout(x.relu_())
         return x.bmm(weights["head.weight"]) + weights["head.bias"][:, None]
 
-    def _first_linear(self, x: Tensor, codes: Tensor, *layer: Any) -> Tensor:
-        (weight, bias, r, s), n = layer, self.n_narrow
+    def _first_linear(self, x: Tensor, codes: Tensor, block: Block) -> Tensor:
+        weight, r, n, looked_up = block.weight, block.r, self.n_narrow, None
         if codes.shape[-1]:
             places, is_set = codes.clamp(min=0) + self.starts, (codes >= 0).to(x.dtype)
         if n_more := self.d_multiplied + self.n_padding - x.shape[-1]:
@@ -64,18 +76,15 @@ class Folded:
             if n:
                 one_hot.scatter_add_(-1, places[..., :n], is_set[..., :n])
             x = torch.cat([x, one_hot], -1)
-        looked_up = None
         if self.n_wide_levels:
             sizes = [self.d_multiplied, self.n_wide_levels]
-            (weight, table), (r, scales) = (
-                weight.split(sizes),
-                (None, None) if r is None else r.split(sizes, 1),
-            )
+            weight, table = weight.split(sizes)
+            r, scales = (None, None) if r is None else r.split(sizes, 1)
             looked_up = self._look_up(table, scales, places[..., n:], is_set[..., n:])
         if self.n_padding:
             weight = functional.pad(weight, (0, 0, 0, self.n_padding))
             r = None if r is None else functional.pad(r, (0, self.n_padding))
-        return self._linear(x, weight, bias, r, s, looked_up)
+        return self._linear(x, block._replace(weight=weight, r=r), looked_up)
 
     def _look_up(self, table: Tensor, r: Tensor | None, places: Tensor, is_set: Tensor) -> Tensor:
         """(one_hot * r) @ table, in full precision since many rows add to one level's gradient."""
@@ -89,20 +98,19 @@ class Folded:
         )
         return rows.to(table.dtype).unflatten(0, places.shape[:2])
 
-    def _linear(self, x: Tensor, *layer: Any) -> Tensor:
-        """((x * r) @ weight + looked_up) * s + bias, where r, s and looked_up may be None."""
-        weight, bias, r, s, looked_up, *_ = *layer, None
-        k, bias = self.spec.k, bias[..., None, :]
-        r, s = (None if scale is None else scale[:, None] for scale in (r, s))
-        if weight.ndim == 2 and (s is None or x.shape[1] * FOLD < weight.shape[1]):
-            # The members' weights would be larger than their activations.
+    def _linear(self, x: Tensor, block: Block, looked_up: Tensor | None = None) -> Tensor:
+        """((x * r) @ weight + looked_up) * s + bias"""
+        weight, bias = block.weight, block.bias[..., None, :]
+        r, s = (None if scale is None else scale[:, None] for scale in (block.r, block.s))
+        if weight.ndim == 2 and (s is None or x.shape[1] * sum(weight.shape) < weight.numel()):
+            # Nothing to fold, or the members' weights would outgrow their activations.
             x = (x if r is None else x * r) @ weight
             x = x if looked_up is None else x + looked_up
             return x + bias if s is None else torch.addcmul(bias, x, s)
         if s is not None:
             weight = weight * (s if r is None else r.mT.bmm(s))
             bias = bias if looked_up is None else torch.addcmul(bias, looked_up, s)
-        return torch.baddbmm(bias, x.expand(k, -1, -1), weight)
+        return torch.baddbmm(bias, x.expand(self.spec.k, -1, -1), weight)
 
 
 class Bins:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tabmkit.backends.settings import MUON_ROUNDS, TrainingSettings
-from tabmkit.backends.torch.devices import GPU_ALIGNMENT
+from tabmkit.backends.torch import devices
 
 MOMENTUM = 0.95
 # A bfloat16 product takes as long to set up as this many float32 multiplications take.
@@ -51,7 +51,7 @@ class Muon:
         # A GPU's time goes by the number of products, so there all matrices are one stack, unless
         # the first is far larger. Rows of zeros change nothing.
         self.groups = [[run] for run in runs]
-        if values.is_cuda and runs[-1].shape[1] <= MOST_PADDING * runs[0].shape[1]:
+        if devices.is_gpu(values.device) and runs[-1].shape[1] <= MOST_PADDING * runs[0].shape[1]:
             self.groups = [runs]
         self.stacks = [_room_for(group) for group in self.groups]
 
@@ -75,7 +75,7 @@ class Muon:
 
 def _room_for(runs: list[Tensor]) -> Tensor:
     d_in = max(run.shape[1] for run in runs)
-    d_in += -d_in % GPU_ALIGNMENT if runs[0].is_cuda else 0
+    d_in += devices.padding(d_in, runs[0].device)
     return runs[0].new_zeros(sum(map(len, runs)), d_in, runs[0].shape[2])
 
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from tabmkit.backends.settings import TrainingSettings
+from tabmkit.backends.torch import devices
 from tabmkit.backends.torch.muon import Muon
 from tabmkit.backends.torch.parameters import FlatParameters
 
@@ -14,7 +15,8 @@ GPU_PIECES = 32
 class AdamW:
     def __init__(self, tensors: list[Tensor], weight_decay: float) -> None:
         """`tensors` are the values, their gradients, and the gradients' mean and mean square."""
-        self.pieces = [tensor.chunk(GPU_PIECES if tensor.is_cuda else 1) for tensor in tensors]
+        n_pieces = GPU_PIECES if devices.is_gpu(tensors[0].device) else 1
+        self.pieces = [tensor.chunk(n_pieces) for tensor in tensors]
         self.weight_decay = weight_decay
 
     def step(self, rate: Tensor, count: Tensor, gradient_divisor: Tensor | None) -> None:
