@@ -28,7 +28,7 @@ def test_each_objective_has_a_loss_a_metric_and_one_link_in_numpy_and_torch(loss
 def test_a_classifier_predicts_the_softmax_even_of_huge_logits(shape):
     objective = get_objective("brier", "classification")
     logits = np.random.default_rng(0).normal(size=shape) + 1e4
-    scaling = objective.fit_scaling(np.array([0, 2]), None, n_classes=3)
+    scaling = objective.fit_scaling(np.array([0, 2]), None, n_outputs=3)
     np.testing.assert_allclose(objective.predict(logits.copy(), *scaling), softmax(logits, -1))
 
 

@@ -13,7 +13,6 @@ from tabmkit.backends.torch.modules import to_module
 from tabmkit.backends.torch.rows import Rows
 from tabmkit.fitting.config import Config
 from tabmkit.network.spec import Network
-from tabmkit.objectives.head import Head
 from tabmkit.objectives.objective import get_objective
 
 USUAL = {"k": 3, "n_blocks": 3, "d_block": 19, "d_embedding": 3, "n_bins": 6, "n_frequencies": 4}
@@ -37,7 +36,7 @@ class Problem:
         if task == "classification":
             target = rng.integers(d_out, size=n)
         if n_ramps is not None:
-            head = Head.of(task, d_out, n_ramps)
+            head = self.objective.head_for(d_out, n_ramps)
             self.objective, d_out = replace(self.objective, head=head), head.width
             target = np.column_stack([target, rng.normal(0, 0.3, (n, head.n_terms))]).astype("f")
         numeric = rng.normal(size=(n, n_numeric)).astype(np.float32)

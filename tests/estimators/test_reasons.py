@@ -9,7 +9,6 @@ from sklearn.feature_selection import RFE
 
 from tabmkit import TabMClassifier, TabMRegressor, load
 from tabmkit.diagnostics.page.reasons import describe_reasons
-from tabmkit.runtime.explanation import output_names
 
 SMALL = {"k": 2, "d_block": 16, "n_bags": 1, "max_epochs": 20, "batch_size": 32, "random_state": 0}
 rng = np.random.default_rng(0)
@@ -71,7 +70,7 @@ def assert_explains(model, rows):
     values, base = model.shap_values(rows)
     assert_allclose((base + values.sum(axis=1)).ravel(), prediction.ravel(), 1e-4, 1e-5)
     values = values.reshape(*values.shape[:2], -1)
-    for at, output in enumerate(output_names(model.predictor_)):
+    for at, output in enumerate(model.predictor_.output_names):
         why = model.explain(rows, output)
         assert_allclose(why.base_values + why.values.sum(axis=1), prediction[:, at], 1e-4, 1e-5)
         assert np.linalg.norm(why.values - values[..., at]) <= 0.4 * np.linalg.norm(values[..., at])

@@ -18,7 +18,6 @@ from tabmkit.backends.native.backend import NativeStep
 from tabmkit.backends.native.core import core, why_missing
 from tabmkit.fitting.config import Config
 from tabmkit.network.spec import Network
-from tabmkit.objectives.head import Head
 from tabmkit.objectives.objective import get_objective
 
 assert core is not None, f"These tests need the native core, but {why_missing}."
@@ -66,7 +65,7 @@ class Case:
             self.rows = self.rows._replace(target=target)
         self.width = self.d_out
         if self.n_ramps is not None:
-            head = Head.of(self.objective.task, self.d_out, self.n_ramps)
+            head = self.objective.head_for(self.d_out, self.n_ramps)
             self.objective, self.width = replace(self.objective, head=head), head.width
             labels = np.column_stack([self.rows.target, rng.normal(0, 0.3, (N_ROWS, head.n_terms))])
             self.rows = self.rows._replace(target=labels.astype(np.float32))

@@ -9,7 +9,6 @@ import pytest
 
 import tabmkit
 from tabmkit import Predictor
-from tabmkit.runtime.explanation import output_names
 
 MODELS = sorted(Path(__file__).parent.glob("*/models/*.tabm"))
 # Networks run in float32, whose last digits depend on the kernel. Targets are of order 1.
@@ -86,6 +85,6 @@ def test_a_background_of_rows_becomes_centres(path, rows_path, tmp_path):
     if predictor.background is not None:
         predictor.save(again := tmp_path / "again.tabm")
         assert b"background.numbers" not in again.read_bytes()
-        why = Predictor.load(again).explain(rows, output_names(predictor)[0])
+        why = Predictor.load(again).explain(rows, predictor.output_names[0])
         expected = predictor.explained_output(predictor.schema.read(rows))[:, 0]
         assert_kept((why.base_values + why.values.sum(axis=1)).tolist(), expected.tolist())

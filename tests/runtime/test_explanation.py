@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tabmkit.runtime.explanation import Explanation, output_names
+from tabmkit.runtime.explanation import Explanation
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -23,7 +23,7 @@ def test_reasons_add_up_to_each_output(task, bag, draw_predictor, draw_frame, mo
     X = draw_frame(200).assign(constant=1)
     predictor = draw_predictor(task, bag, X).with_background(X, 5)
     prediction = predictor.explained_output(predictor.schema.read(X[:12]))
-    for at, output in enumerate(output_names(predictor)):
+    for at, output in enumerate(predictor.output_names):
         why = predictor.explain(X[:12], output)
         assert_allclose(why.base_values + why.values.sum(axis=1), prediction[:, at], 0, 1e-5)
         assert why.values[:, :-1].all() and not why.values[:, -1].any()

@@ -19,7 +19,7 @@ from tabmkit.cli.options import (
     Threshold,
 )
 from tabmkit.cli.printing import aligned, counted, number, show, show_json, tell
-from tabmkit.cli.summary import BETTER, baseline_name, decision_rule, labels
+from tabmkit.cli.summary import BETTER, decision_rule, labels
 
 if TYPE_CHECKING:
     import numpy as np
@@ -77,7 +77,7 @@ def evaluate(
         )
         for name, each in scores.items()
     ]
-    note = f"{counted(n_rows, 'row')}. The baseline always predicts {baseline_name(predictor)}"
+    note = f"{counted(n_rows, 'row')}. The baseline always predicts {predictor.objective.baseline}"
     heads = ("Metric", "Model", "Baseline", "95% from", "to", "")
     show([*aligned([heads, *rows]), "", f"{note} of training."])
     if by:
@@ -111,11 +111,10 @@ def score(
     from tabmkit.runtime.scores import Scored, Totals
 
     totals = Totals(predictor)
-    predict = predictor.predict_proba if predictor.target.n_choices else predictor.predict
 
     def add(batch: "pa.Table") -> None:
         X, y = labelled(batch, predictor, target)
-        totals.add(predictor.target.read(y), predict(X).reshape(len(y), -1))
+        totals.add(predictor.target.read(y), predictor.explained_output(predictor.schema.read(X)))
 
     sample, _ = _sample(table, add)
     X, y = labelled(sample, predictor, target)

@@ -203,13 +203,8 @@ class _Reasons:
             chosen = choose_labels(prediction, model.decision_threshold)[rows, outputs]
             target = np.array(model.target.names)[outputs]
             return {"target": target, "prediction": chosen, "probability": numbers}
-        kind, names = (
-            "quantile" if model.quantiles else "target",
-            model.quantiles or model.target.names,
-        )
-        return ({kind: np.array(names)[outputs]} if len(names) > 1 else {}) | {
-            "prediction": numbers
-        }
+        kind, names = "quantile" if model.quantiles else "target", model.output_names
+        return ({kind: names[outputs]} if len(names) > 1 else {}) | {"prediction": numbers}
 
     def _cells(self, batch: "pa.Table") -> "np.ndarray":
         """As the file has them, (rows, columns)."""

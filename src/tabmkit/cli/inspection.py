@@ -53,11 +53,11 @@ def inspect(
 
 
 def _details(predictor: "Predictor") -> list[str]:
-    kind = "Intervals" if predictor.target.classes is None else "Sets"
+    kind = predictor.objective.covers_with
     state = "calibrated" if predictor.is_calibrated else "approximate until tabmkit calibrate"
     settings = " ".join(assignments(predictor.metadata.get("config", {})))
     wrapped = textwrap.wrap(f"Settings: {settings}", 100, subsequent_indent="  ")
-    notes = [f"{kind} are {state}."] * (not predictor.target.is_multilabel)
+    notes = [f"{kind.capitalize()} are {state}."] if kind else []
     notes += ["Probabilities are calibrated."] * predictor.has_calibrated_probabilities
     return notes + wrapped
 

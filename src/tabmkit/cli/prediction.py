@@ -111,10 +111,10 @@ def write_results(
 def checked_coverage(
     predictor: "Predictor", interval: float | None, sets: float | None
 ) -> float | None:
-    if predictor.target.is_multilabel and (interval, sets) != (None, None):
+    if predictor.objective.covers_with is None and (interval, sets) != (None, None):
         raise ValueError(
             "--sets and --interval cover a row's one true class or value, but this model is "
-            "multilabel. Use each label's probability, or --threshold."
+            f"{predictor.target.task}. Use the probabilities that it predicts."
         )
     is_classifier = predictor.target.classes is not None
     if is_classifier and interval is not None:
@@ -193,9 +193,8 @@ def _writable(classes: "np.ndarray", chosen: "np.ndarray") -> Any:
 
 def _suffixes(predictor: "Predictor") -> list[str]:
     """What tells a model's outputs apart: its classes, quantiles or targets."""
-    is_classifier = predictor.target.classes is not None
-    names = labels(predictor) if is_classifier else predictor.quantiles or predictor.target.names
-    return [f"_{name}" for name in names] if len(names) > 1 else [""]
+    names = labels(predictor)
+    return [""] if predictor.predicts_scalars or len(names) == 1 else [f"_{n}" for n in names]
 
 
 def with_kept(batch: "pa.Table", keep: list[str], predictions: dict[str, Any]) -> dict[str, Any]:

@@ -34,14 +34,6 @@ def summary(
     return [*(_each_column if is_short else _columns_by_kind)(columns), "", *aligned(facts)]
 
 
-def baseline_name(predictor: "Predictor") -> str:
-    if predictor.target.classes is not None:
-        return "the class shares"
-    if predictor.target.is_multilabel:
-        return "each label's share"
-    return "the target's quantiles" if predictor.quantiles else "the mean"
-
-
 def decision_rule(predictor: "Predictor") -> str:
     from tabmkit.io.names import listing
 
@@ -72,11 +64,10 @@ def _task(predictor: "Predictor") -> str:
 
 
 def labels(predictor: "Predictor") -> list[Any]:
-    """A classifier's classes as text, numbers or booleans."""
+    """A classifier's classes, or other outputs' names, as text, numbers or booleans."""
     from tabmkit.tables.labels import plain_labels
 
-    assert predictor.target.classes is not None
-    return plain_labels(predictor.target.classes)
+    return plain_labels(predictor.output_names)
 
 
 def _each_column(columns: Sequence["Column"]) -> list[str]:

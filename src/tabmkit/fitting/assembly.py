@@ -75,14 +75,18 @@ def out_of_fold(plan: Plan, blend: Blend) -> np.ndarray | None:
         held_out = np.sort(held_out + held_out_moves(plan, held_out))
     y_pred = np.full((dataset.n_given_rows, held_out.shape[1]), np.nan)
     y_pred[dataset.given_rows[plan.validated]] = held_out
-    return y_pred[:, 0] if dataset.target.is_vector and y_pred.shape[1] == 1 else y_pred
+    return (
+        y_pred[:, 0] if dataset.target.is_scalar and len(plan.objective.quantiles) < 2 else y_pred
+    )
 
 
 def fit_report(plan: Plan, blend: Blend) -> dict[str, Any]:
     dataset, sample, y_pred = plan.dataset, plan.dataset.sample, blend.prediction
     networks = [network for _, network, _ in blend.networks()]
     first = networks[0]
-    constant = plan.objective.constant_prediction(sample.y, sample.weights, dataset.n_classes)
+    constant = plan.objective.constant_prediction(
+        sample.y, sample.weights, dataset.target.n_outputs
+    )
     return {
         "task": dataset.target.task,
         "n_validation_rows": int(np.count_nonzero(~np.isnan(y_pred[:, 0]))),

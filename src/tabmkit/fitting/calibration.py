@@ -142,7 +142,7 @@ def with_intervals(
 ) -> Predictor:
     """Approximate intervals or sets. `y_pred` is the validated networks' on `plan.validated`."""
     held_out, y_pred = plan.predicted(y_pred)
-    if plan.objective.has_classes or final.target.is_multilabel or not len(held_out):
+    if plan.objective.covers_with != "intervals" or not len(held_out):
         return calibrated_on(final, held_out.table, held_out.y, y_pred)
     most = _most_rows(final) // len(validated)
     samples = [plan.dataset.validation_rows(each.fold) for each in validated]
@@ -218,7 +218,7 @@ def calibrated_on(
     model: Predictor, table: TypedTable, y_true: np.ndarray, y_pred: np.ndarray
 ) -> Predictor:
     """A copy calibrated, without the guarantee, on rows that it has not seen."""
-    if len(y_true) == 0 or model.target.is_multilabel:
+    if len(y_true) == 0 or model.objective.covers_with is None:
         return replace(model, calibration=None)
     rows = _some(len(y_true), _most_rows(model))
     if model.objective.has_classes:

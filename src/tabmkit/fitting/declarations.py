@@ -49,7 +49,7 @@ def read_directions(monotonic_cst: Any, schema: Schema) -> dict[int, int]:
 
 
 def check_task(target: Target, schema: Schema, directions: dict[int, int]) -> None:
-    is_binary = target.classes is not None and len(target.classes) == 2 and len(target.names) == 1
+    is_binary = target.classes is not None and len(target.classes) == 2
     if target.task != "regression" and not is_binary and (directions or schema.offsets):
         raise ValueError(
             f"{'monotonic_cst' if directions else 'offset'} acts on the odds of one class against "

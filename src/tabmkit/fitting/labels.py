@@ -12,7 +12,6 @@ import numpy as np
 
 from tabmkit.features.ramps import Ramps
 from tabmkit.fitting.dataset import Dataset, Sample
-from tabmkit.objectives.head import Head
 from tabmkit.objectives.objective import LOG, Objective, Scaling
 from tabmkit.tables import TypedTable
 from tabmkit.tables.offsets import Offsets
@@ -46,7 +45,7 @@ class Labeller:
     ) -> Self:
         offsets = dataset.schema.offsets
         plain = without_offsets(train, offsets, objective)
-        scaling = scaling or objective.fit_scaling(plain.y, plain.weights, dataset.n_classes)
+        scaling = scaling or objective.fit_scaling(plain.y, plain.weights, dataset.target.n_outputs)
         if objective.is_unscaled and objective.link != LOG:
             objective = replace(objective, units=tuple(np.where(scaling[1], scaling[1], 1)))
         weights = (train if objective.is_unscaled else plain).weights
@@ -55,7 +54,7 @@ class Labeller:
     def with_ramps(self, ramps: Ramps) -> Self:
         objective = self.objective
         if objective.is_unscaled or (self.offsets and objective.has_classes) or len(ramps):
-            head = Head.of(objective.task, len(self.scaling[0]), len(ramps))
+            head = objective.head_for(len(self.scaling[0]), len(ramps))
             objective = replace(objective, head=head)
         return replace(self, objective=objective, ramps=ramps)
 

@@ -12,7 +12,7 @@ import numpy as np
 from tabmkit.fitting.config import describable
 from tabmkit.fitting.dataset import Sample
 from tabmkit.fitting.probing import find_direction, right_guess
-from tabmkit.objectives.metrics import METRICS, Metric, get_metric, metric_named
+from tabmkit.objectives.metrics import Metric, get_metric
 from tabmkit.objectives.objective import Scaling, default_objective, get_objective
 from tabmkit.optional_torch import require_torch
 from tabmkit.runtime import Predictor
@@ -30,8 +30,7 @@ def choose_metric(
     if callable(metric):
         return _from_function(metric, target, held_out[0])
     named = get_metric(metric, target.task, quantiles)
-    n_classes = 0 if target.classes is None else len(target.classes)
-    if all(named.is_defined(sample.y, n_classes) for sample in held_out):
+    if all(named.is_defined(sample.y, target.n_outputs) for sample in held_out):
         return named
     usual = default_objective(target.task, quantiles).default_metric
     warnings.warn(
@@ -54,21 +53,18 @@ def loss_metric(loss: Callable[..., Any], task: str, scaling: Scaling, device: s
 def model_metric(predictor: Predictor, name: str | None = None) -> Metric:
     """The named metric, or else the fit's. A function is not stored, so a usual one stands in."""
     task, quantiles = predictor.target.task, predictor.quantiles
-    if name is not None or quantiles:
-        metric = get_metric("pinball" if name is None else name, task, quantiles)
-    else:
-        try:
-            metric = metric_named(str(predictor.metadata.get("config", {}).get("metric")))
-        except KeyError:
-            metric = METRICS[default_objective(task).default_metric]
-        if task == "multilabel":
-            metric = get_metric(metric.name if metric.task != "regression" else "log_loss", task)
+    metric = get_metric(
+        predictor.objective.default_metric if name is None else name, task, quantiles
+    )
+    if name is None and not quantiles:
+        with suppress(ValueError):
+            metric = get_metric(str(predictor.metadata.get("config", {}).get("metric")), task)
     return metric.with_threshold(predictor.decision_threshold)
 
 
 def _from_function(function: Callable[..., float], target: Target, sample: Sample) -> Metric:
     def score(y_true: np.ndarray, y_pred: np.ndarray, weights: np.ndarray | None) -> float:
-        if target.classes is None and target.is_vector:
+        if target.is_scalar:
             y_true, y_pred = y_true[:, 0], y_pred[:, 0]
         elif target.classes is not None and len(target.classes) == 2:
             y_pred = y_pred[:, 1]

@@ -223,7 +223,7 @@ def _honest_scores(old: Predictor, plan: Plan, blend: Blend, is_new: np.ndarray)
     if is_known.any():
         sample, rows = plan.dataset.sample, plan.dataset.held_out.take(plan.validated[is_known])
         constant = plan.objective.constant_prediction(
-            sample.y, sample.weights, plan.dataset.n_classes
+            sample.y, sample.weights, plan.dataset.target.n_outputs
         )
         predictions = (
             blend.prediction[is_known],

@@ -26,10 +26,6 @@ class Head:
     n_moved: int  # all of a regressor's outputs, or the second of a classifier's two
     n_ramps: int
 
-    @classmethod
-    def of(cls, task: str, n_outputs: int, n_ramps: int) -> "Head":
-        return cls(n_outputs, 1 if task == "classification" else n_outputs, n_ramps)
-
     @property
     def n_terms(self) -> int:
         return self.n_moved + self.n_ramps

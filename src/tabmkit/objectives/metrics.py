@@ -347,8 +347,8 @@ class Metric:
             return choose_labels(y_pred, self.threshold).astype(np.float64)
         return np.eye(2)[choose_classes(y_pred, self.threshold)]
 
-    def is_defined(self, y_true: np.ndarray, n_classes: int) -> bool:
-        guess = np.ones((len(y_true), n_classes)) if n_classes else y_true
+    def is_defined(self, y_true: np.ndarray, n_outputs: int) -> bool:
+        guess = np.ones((len(y_true), n_outputs)) if n_outputs else y_true
         return not (self.undefined_for and np.isnan(self(y_true, guess)))
 
     def error(self, y_true: np.ndarray, y_pred: np.ndarray, sample_weight: Weights = None) -> float:

@@ -8,7 +8,8 @@ The task "multilabel" is shaped like regression: its `y` is 0 or 1 as float64 (r
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,11 +35,17 @@ class Link:
     name: str
     inverse: Callable[[np.ndarray], np.ndarray]  # over the last axis; may overwrite its argument
     torch_inverse: Callable[[Any], Any]
-    onnx_operator: str | None  # over the last axis
+    to_onnx: Callable[[Any, str, int], str] = field(compare=False)  # (graph, outputs, their number)
 
 
 def _unchanged(values: Any) -> Any:
     return values
+
+
+def _in_onnx(operator: str, g: Any, outputs: str, n_outputs: int) -> str:
+    return g(
+        operator, g("Clip", outputs, -LARGEST_LOG, LARGEST_LOG) if operator == "Exp" else outputs
+    )
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:
@@ -71,10 +78,10 @@ def _torch_sigmoid(logits: Any) -> Any:
     return logits.sigmoid()
 
 
-IDENTITY = Link("identity", _unchanged, _unchanged, None)
-MULTINOMIAL_LOGIT = Link("softmax", _softmax, _torch_softmax, "Softmax")
-LOG = Link("log", _exp, _torch_exp, "Exp")
-LOGIT = Link("sigmoid", _sigmoid, _torch_sigmoid, "Sigmoid")
+IDENTITY = Link("identity", _unchanged, _unchanged, partial(_in_onnx, "Identity"))
+MULTINOMIAL_LOGIT = Link("softmax", _softmax, _torch_softmax, partial(_in_onnx, "Softmax"))
+LOG = Link("log", _exp, _torch_exp, partial(_in_onnx, "Exp"))
+LOGIT = Link("sigmoid", _sigmoid, _torch_sigmoid, partial(_in_onnx, "Sigmoid"))
 LINKS = {link.name: link for link in (IDENTITY, MULTINOMIAL_LOGIT, LOG, LOGIT)}
 
 
@@ -162,11 +169,17 @@ class Objective:
     function: Callable[..., Any] | None = None  # the user's, as the loss
     head: Head | None = None  # set for one network, if its outputs pass through one
     units: tuple[float, ...] = (1.0,)  # what a head's outputs are multiplied by for the loss
+    # What held-out errors give: "intervals" or "sets". Offsets and constraints need one of them.
+    covers_with: str | None = "intervals"
+    baseline: str = "the mean"  # `constant_prediction` in words
 
     @property
     def has_classes(self) -> bool:
         """Whether a row's target is one class, and the outputs are all classes' logits."""
         return self.task == "classification"
+
+    def head_for(self, n_outputs: int, n_ramps: int) -> Head:
+        return Head(n_outputs, 1 if self.has_classes else n_outputs, n_ramps)
 
     @property
     def is_robust(self) -> bool:
@@ -182,11 +195,11 @@ class Objective:
         return self
 
     def fit_scaling(
-        self, y: np.ndarray, sample_weight: np.ndarray | None, n_classes: int = 0
+        self, y: np.ndarray, sample_weight: np.ndarray | None, n_outputs: int = 0
     ) -> Scaling:
         """The offset and the scale of each class, target or quantile."""
         if self.scaling is None:
-            return np.zeros(n_classes), np.ones(n_classes)
+            return np.zeros(n_outputs), np.ones(n_outputs)
         offset, scale = self.scaling(y, sample_weight)
         repeats = len(self.quantiles) or 1
         return offset.repeat(repeats), scale.repeat(repeats)
@@ -211,11 +224,11 @@ class Objective:
         return self.unscale(self.link.inverse(raw_prediction), offset, scale)
 
     def constant_prediction(
-        self, y: np.ndarray, sample_weight: np.ndarray | None, n_classes: int = 0
+        self, y: np.ndarray, sample_weight: np.ndarray | None, n_outputs: int = 0
     ) -> np.ndarray:
         """The baseline without features (outputs): class shares, means, medians or quantiles."""
-        if self.task == "classification":
-            totals = np.bincount(y, sample_weight, n_classes)
+        if self.has_classes:
+            totals = np.bincount(y, sample_weight, n_outputs)
             return totals / totals.sum()
         if self.quantiles:
             return _quantile(y[:, 0], self.quantiles, sample_weight)
@@ -238,11 +251,14 @@ def _deviance(name: str, power: float) -> Objective:
     )
 
 
+_of_classes = partial(Objective, scaling=None, covers_with="sets", baseline="the class shares")
+
+# A task's first is its default.
 OBJECTIVES = {
     objective.name: objective
     for objective in (
-        Objective("log_loss", "classification", "log_loss", MULTINOMIAL_LOGIT, scaling=None),
-        Objective("brier", "classification", "brier", MULTINOMIAL_LOGIT, scaling=None),
+        _of_classes("log_loss", "classification", "log_loss", MULTINOMIAL_LOGIT),
+        _of_classes("brier", "classification", "brier", MULTINOMIAL_LOGIT),
         Objective("mse", "regression", "rmse"),
         Objective("mae", "regression", "mae", scaling=robust_scaling),
         Objective("huber", "regression", "mae", scaling=robust_scaling),
@@ -255,15 +271,27 @@ OBJECTIVES = {
     )
 }
 # What the loss "log_loss" means for several labels.
-MULTILABEL = Objective("binary_cross_entropy", "multilabel", "log_loss", LOGIT, unit_scaling)
+MULTILABEL = Objective(
+    "binary_cross_entropy",
+    "multilabel",
+    "log_loss",
+    LOGIT,
+    unit_scaling,
+    covers_with=None,
+    baseline="each label's share",
+)
+
+
+def objectives_for(task: str) -> list[Objective]:
+    return [each for each in (*OBJECTIVES.values(), MULTILABEL) if each.task == task]
 
 
 def default_objective(task: str, quantiles: Sequence[float] = ()) -> Objective:
     if quantiles:
-        return replace(OBJECTIVES["quantile"], quantiles=tuple(quantiles))
-    if task == "multilabel":
-        return MULTILABEL
-    return OBJECTIVES["log_loss" if task == "classification" else "mse"]
+        return replace(
+            OBJECTIVES["quantile"], quantiles=tuple(quantiles), baseline="the target's quantiles"
+        )
+    return objectives_for(task)[0]
 
 
 def get_objective(loss: str | Callable[..., Any], task: str) -> Objective:
@@ -279,7 +307,7 @@ def get_objective(loss: str | Callable[..., Any], task: str) -> Objective:
         return _deviance("tweedie", deviance_power(loss) or 0)
     if task == "regression" and loss.startswith("quantile"):
         return default_objective(task, _quantile_levels(loss))
-    known = [objective.name for objective in OBJECTIVES.values() if objective.task == task]
+    known = [objective.name for objective in objectives_for(task)]
     if loss not in known:
         names = ", ".join(known).replace("quantile", "quantile:LEVEL")
         names = names.replace("tweedie", "tweedie:POWER")

@@ -40,7 +40,7 @@ class Embedded:
 
     def __init__(self, model: Model, part: Pipeline) -> None:
         self.part, self.schema, self.objective = part, model.schema, model.objective
-        self.forward, self.head = Forward(part.network), head_of(part, model.target.task)
+        self.forward, self.head = Forward(part.network), head_of(part, self.objective)
         self.ramps = part.encoder.ramps
         self.rises = self.ramps.points[3] - self.ramps.points[2]
 
@@ -71,7 +71,7 @@ class Embedded:
 
     def raw(self, outputs: np.ndarray, terms: np.ndarray) -> np.ndarray:
         """What the link reads, float64 (k, rows, outputs). Only a classifier's holds the offset."""
-        shift = terms[:, -2:-1] * (self.objective.task == "classification")
+        shift = terms[:, -2:-1] * self.objective.has_classes
         ramps = self.ramps.multiplied(terms[:, :-2] * self.rises)
         raw = self.head.combine(outputs.swapaxes(0, 1), self.head.terms(shift, ramps))
         return raw.swapaxes(0, 1)
@@ -82,7 +82,7 @@ class Embedded:
         values = self.objective.predict(raw, part.target_offset, part.target_scale)
         if self.objective.link == LOG:
             values = values * np.exp(terms[:, -2:-1]) * terms[:, -1:]
-        elif self.objective.task == "regression":
+        elif not self.objective.has_classes:
             values = values + terms[:, -2:-1]
         return np.tensordot(part.member_weights, values, 1)
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tabmkit.objectives.head import Head
+from tabmkit.objectives.objective import objectives_for
 from tabmkit.runtime.conformal import Calibration
 from tabmkit.runtime.decisions import checked_threshold
 from tabmkit.runtime.model import Model
@@ -18,18 +19,15 @@ from tabmkit.tables.typed import UNSEEN, TypedTable
 def check_model(model: Model) -> None:
     schema, target, quantiles = model.schema, model.target, model.quantiles
     _need(isinstance(model.metadata, dict), "the metadata")
-    n_targets = len(target.names)
-    n_outputs = len(quantiles) or (n_targets if target.classes is None else len(target.classes))
+    _need(model.link in [None, *(o.link.name for o in objectives_for(target.task))], "the link")
+    objective, n_targets, n_outputs = model.objective, len(target.names), len(model.output_names)
     if quantiles:
         _need(target.classes is None and n_targets == 1, "the list of quantiles")
         _need((np.diff([0, *quantiles, 1]) > 0).all(), "the list of quantiles")
-    links = ("identity", "log") if target.classes is None else ("softmax",)
-    links = ("sigmoid",) if target.is_multilabel else links
-    _need(model.link is None or model.link in links, "the link")
-    if target.is_multilabel:
+    if objective.covers_with is None:
         has_terms = schema.offsets or any(len(part.encoder.ramps) for part in model.parts)
         is_plain = target.classes is None and model.calibration is None and not has_terms
-        _need(is_plain and n_targets > 1, "the multilabel target")
+        _need(is_plain and n_targets > 1, f"the {target.task} target")
     _check_schema(schema)
     _check_offsets(model)
     n_numbers = schema.n_numbers
@@ -37,7 +35,7 @@ def check_model(model: Model) -> None:
         pipeline.encoder.check(schema)
         ramps = pipeline.encoder.ramps
         _need(not len(ramps) or target.classes is None or n_outputs == 2, "a ramp")
-        _check_network(pipeline, Head.of(target.task, n_outputs, len(ramps)))
+        _check_network(pipeline, objective.head_for(n_outputs, len(ramps)))
     total_weight = sum(pipeline.member_weights.sum() for pipeline in model.parts)
     _need(abs(total_weight - 1) < 1e-6, "the sum of weights")
     if model.background is not None:

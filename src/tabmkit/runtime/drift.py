@@ -221,9 +221,7 @@ def _prediction_shift(model: Model, profile: Profile, y_pred: np.ndarray) -> dic
     is_binary = target.classes is not None and len(target.classes) == 2
     at = 1 if is_binary else int(shifts.argmax())
     return {
-        "output": str(
-            (model.quantiles or target.names if target.classes is None else target.classes)[at]
-        ),
+        "output": str(model.output_names[at]),
         "drifted": bool(shifts[at] > max(LEAST_PREDICTION_SHIFT, by_chance)),
         "mean": float(after[at]),
         "mean_in_training": float(before[at]),

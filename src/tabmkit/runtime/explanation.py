@@ -137,21 +137,16 @@ def explain(explainer: Explainer, X: Any, output: Any) -> Explanation:
         distinct = frame.cells(position).distinct
         cells[:, at] = np.fromiter(distinct.values, object)[distinct.index]
     names, index = [c.name for c in schema.columns], X.index if is_pandas(X, "DataFrame") else None
-    return Explanation(values, base, names, cells, output_names(model)[outputs], index)
-
-
-def output_names(model: Model) -> np.ndarray:
-    classes = model.target.classes
-    return np.array(model.quantiles or model.target.names) if classes is None else classes
+    return Explanation(values, base, names, cells, model.output_names[outputs], index)
 
 
 def find_output(model: Model, output: Any) -> int | None:
     """Its position, or None for each row's likeliest class."""
-    names = plain_labels(labels := output_names(model))
+    names = plain_labels(labels := model.output_names)
     if output is None and model.target.classes is not None:
         return 1 if len(names) == 2 else None
-    if output is None and (len(names) == 1 or 0.5 in names):
-        return names.index(0.5) if len(names) > 1 else 0
+    if output is None and (model.predicts_scalars or len(names) == 1 or 0.5 in names):
+        return names.index(0.5) if 0.5 in names else 0
     for at, (label, name) in enumerate(zip(labels, names, strict=True)):
         if output is not None and (str(output) in (str(label), str(name)) or output == name):
             return at

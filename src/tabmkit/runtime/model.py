@@ -44,6 +44,11 @@ class Model:
         return usual if self.link is None else replace(usual, link=LINKS[self.link])
 
     @property
+    def output_names(self) -> np.ndarray:
+        """Internal: the class, target or quantile that each output stands for."""
+        return np.array(self.quantiles) if self.quantiles else self.target.output_names
+
+    @property
     def min_support(self) -> int:
         """Internal: the fewest rows or groups behind anything that a file holds."""
         return int(self.metadata.get("params", {}).get("min_support", 3))
@@ -53,4 +58,4 @@ class Model:
         """Internal: whether a row's output is one number, which then has no axis."""
         if self.quantiles:
             return len(self.quantiles) == 1
-        return self.target.task == "regression" and self.target.is_vector
+        return self.target.is_scalar

@@ -121,7 +121,7 @@ class Predictor(Model):
         from tabmkit.runtime.onnx_export import write_onnx  # onnx is optional
 
         if coverage is not None:
-            self._refuse_multilabel("coverage")
+            self._require_coverage("coverage")
         write_onnx(self, path, None if coverage is None else self._threshold(coverage), unseen)
 
     @property
@@ -188,7 +188,7 @@ class Predictor(Model):
         ndarray of shape (rows, classes or labels)
             In the order of `target.classes`, or of a multilabel model's `target.names`.
         """
-        if not self.target.is_multilabel:
+        if not self.target.n_choices:
             self._require("classification", "predict_proba", instead="predict")
         return self._summarise(X, strict, self._average)
 
@@ -252,6 +252,7 @@ class Predictor(Model):
         ndarray of shape (rows, 2), or (rows, targets, 2) if y was two-dimensional
             Lower and upper bounds.
         """
+        self._require_coverage("predict_interval")
         self._require("regression", "predict_interval", instead="predict_set")
         threshold = self._threshold(coverage)
 
@@ -288,6 +289,7 @@ class Predictor(Model):
         boolean ndarray of shape (rows, classes)
             In the order of `target.classes`. The likeliest class is always in the set.
         """
+        self._require_coverage("predict_set")
         self._require("classification", "predict_set", instead="predict_interval")
         if per_class and self.calibration is not None and self.target.classes is not None:
             threshold = self.calibration.class_thresholds(coverage, self.target.classes)
@@ -318,7 +320,7 @@ class Predictor(Model):
             A calibrated copy. Without `probabilities`, it predicts the same.
         """
         if not probabilities:
-            self._refuse_multilabel("calibrate without probabilities=True")
+            self._require_coverage("calibrate without probabilities=True")
         elif not self.target.n_choices:
             raise ValueError("A regressor has no probabilities. Calibrate only its intervals.")
         table, y_true = self.read_labelled(X, y)
@@ -326,7 +328,7 @@ class Predictor(Model):
         warn_of_repeats(sketches, hash_rows(table, y_true), "calibration", harm)
         if probabilities:
             return self._with_true_probabilities(table, y_true)
-        if self.target.task == "classification":
+        if self.objective.has_classes:
             y_pred = self.average_output(table)
             return replace(self, calibration=conformal.calibrate_classes(y_true, y_pred, True))
         centre, scale = self._single.summarise(
@@ -633,15 +635,14 @@ class Predictor(Model):
     def _like_y(self, outputs: np.ndarray) -> np.ndarray:
         return outputs[..., 0] if self.predicts_scalars else outputs
 
-    def _refuse_multilabel(self, method: str) -> None:
-        if self.target.is_multilabel:
+    def _require_coverage(self, method: str) -> None:
+        if self.objective.covers_with is None:
             raise ValueError(
-                f"{method} is not for a multilabel model: sets and intervals cover a row's one "
-                "true class or value. Use each label's probability, or a threshold."
+                f"{method} is not for a {self.target.task} model: sets and intervals cover a row's "
+                "one true class or value. Use the probabilities that it predicts."
             )
 
     def _require(self, task: str, method: str, instead: str) -> None:
-        self._refuse_multilabel(method)
         if self.target.task != task:
             raise ValueError(
                 f"{method} is for {task}, but this is a {self.target.task} model. Use {instead}."

@@ -100,7 +100,7 @@ def _link_slopes(
     ends = np.stack(np.broadcast_arrays(terms, view.centres.terms[:, None]))
     is_explained = outputs[:, None] == np.arange(head.n_outputs)
     term_slopes = np.zeros((len(last), *ends.shape[1:]))
-    if objective.task == "classification":
+    if objective.has_classes:
         # The softmax's Jacobian, with the logarithmic mean of each class's two probabilities.
         means = _secant(np.exp, *map(_log_softmax, raw))
         explained = (means * is_explained).sum(axis=-1, keepdims=True)

@@ -12,29 +12,30 @@ from tabmkit.tables.offsets import Offsets
 from tabmkit.tables.typed import TypedTable
 
 
-def head_of(pipeline: Pipeline, task: str) -> Head:
-    return Head.of(task, len(pipeline.target_scale), len(pipeline.encoder.ramps))
+def head_of(pipeline: Pipeline, objective: Objective) -> Head:
+    return objective.head_for(len(pipeline.target_scale), len(pipeline.encoder.ramps))
 
 
 def make_ensemble(
     pipelines: Sequence[Pipeline], objective: Objective, kernels: list[Forward], offsets: Offsets
 ) -> Ensemble:
     """A model with none of the three gets the plain `Ensemble`, and pays nothing for them."""
-    is_classifier = objective.task == "classification"
-    shifted_by = offsets if is_classifier else Offsets()
+    shifted_by = offsets if objective.has_classes else Offsets()
     kernels = [
-        _with_head(kernel, pipeline, objective.task, shifted_by)
+        _with_head(kernel, pipeline, objective, shifted_by)
         if shifted_by or len(pipeline.encoder.ramps)
         else kernel
         for kernel, pipeline in zip(kernels, pipelines, strict=True)
     ]
-    if is_classifier or not offsets:
+    if objective.has_classes or not offsets:
         return Ensemble(pipelines, objective, kernels)
     return _OffsetEnsemble(pipelines, objective, kernels, offsets)
 
 
-def _with_head(kernel: Forward, pipeline: Pipeline, task: str, offsets: Offsets) -> Forward:
-    head, ramps = head_of(pipeline, task), pipeline.encoder.ramps
+def _with_head(
+    kernel: Forward, pipeline: Pipeline, objective: Objective, offsets: Offsets
+) -> Forward:
+    head, ramps = head_of(pipeline, objective), pipeline.encoder.ramps
 
     def forward(table: TypedTable) -> np.ndarray:
         return head.combine(kernel(table), head.terms(offsets.shift(table), ramps.transform(table)))

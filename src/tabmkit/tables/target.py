@@ -79,6 +79,20 @@ class Target:
         return (self.tags_column,) if self.tags_column else self.names
 
     @property
+    def output_names(self) -> np.ndarray:
+        """What each of a model's outputs stands for, unless they are quantiles."""
+        return np.array(self.names) if self.classes is None else self.classes
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.output_names)
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether a prediction is the first output alone, without an axis."""
+        return self.classes is None and self.is_vector
+
+    @property
     def n_choices(self) -> int:
         """Among how many classes, or answers for a label, it chooses. 0 in regression."""
         return 2 * self.is_multilabel if self.classes is None else len(self.classes)

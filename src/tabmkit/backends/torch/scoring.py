@@ -5,7 +5,7 @@ import torch
 
 from tabmkit.backends.torch.losses import loss_function, per_member
 from tabmkit.objectives.metrics import SMALLEST_MEAN, SMALLEST_PROBABILITY
-from tabmkit.objectives.objective import LOG, Objective, Scaling
+from tabmkit.objectives.objective import LOG, LOGIT, Objective, Scaling
 
 
 @torch.no_grad()
@@ -24,10 +24,10 @@ def mean_loss(
         if objective.is_unscaled
         else objective.scale_target(y_true, *scaling)
     )
-    if objective.task == "classification":
+    if objective.has_classes:
         outputs = np.log(y_pred.clip(min=SMALLEST_PROBABILITY), dtype=np.float32)
         outputs -= outputs.mean(1, keepdims=True)
-    elif objective.task == "multilabel":
+    elif objective.link == LOGIT:
         p = y_pred.astype(np.float64).clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
         outputs = np.log(p / (1 - p)).astype(np.float32)
     elif objective.is_unscaled:

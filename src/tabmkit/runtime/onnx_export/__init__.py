@@ -14,7 +14,6 @@ except ModuleNotFoundError as error:
 
 from tabmkit.atomic import atomic_path
 from tabmkit.objectives.metrics import Threshold
-from tabmkit.objectives.objective import LARGEST_LOG, LOG
 from tabmkit.runtime.model import Model
 from tabmkit.runtime.onnx_export.graph import Graph, Typed, Value
 from tabmkit.runtime.onnx_export.network import member_outputs
@@ -75,10 +74,7 @@ def _members(g: Graph, model: Model, pipeline: Pipeline, typed: Typed, n_rows: V
     """double (k, rows, outputs)"""
     objective = model.objective
     members = combine(g, member_outputs(g, pipeline, typed, n_rows), pipeline, model, typed)
-    if objective.link == LOG:
-        members = g("Clip", members, -LARGEST_LOG, LARGEST_LOG)
-    if objective.link.onnx_operator is not None:
-        members = g(objective.link.onnx_operator, members)
+    members = objective.link.to_onnx(g, members, len(pipeline.target_scale))
     if objective.scaling is not None:
         members = g("Add", g("Mul", members, pipeline.target_scale), pipeline.target_offset)
     return members
@@ -90,7 +86,7 @@ def _add_values(g: Graph, average: Value, model: Model) -> None:
     if len(quantiles) > 1:
         average, _ = g.several("TopK", 2, average, [n_outputs], largest=0)
     if model.predicts_scalars:
-        g.output("prediction", g("Squeeze", average, [1]), np.float64)
+        g.output("prediction", g("Gather", average, 0, axis=1), np.float64)
     else:
         g.output("prediction", average, np.float64, n_outputs)
     described = {"targets": model.target.names} | ({"quantiles": quantiles} if quantiles else {})

@@ -11,7 +11,7 @@ from tabmkit.runtime.terms import head_of
 
 def combine(g: Graph, outputs: Value, pipeline: Pipeline, model: Model, typed: Typed) -> Value:
     """float (k, rows, width) -> double (k, rows, outputs), before the link."""
-    head, offset = head_of(pipeline, model.target.task), model.schema.offsets.offset
+    head, offset = head_of(pipeline, model.objective), model.schema.offsets.offset
     if not head.n_ramps:
         combined = g.cast(outputs, np.float64)
     else:
@@ -24,7 +24,7 @@ def combine(g: Graph, outputs: Value, pipeline: Pipeline, model: Model, typed: T
         if head.n_moved < head.n_outputs:
             rises = g("Mul", rises, [0.0, 1.0])
         combined = g("Add", g.cast(base, np.float64), rises)
-    if offset is None or model.target.task != "classification":
+    if offset is None or not model.objective.has_classes:
         return combined
     return g("Add", combined, g("Mul", g.stack([typed["numbers"][offset.numbers[0]]]), [0.0, 1.0]))
 
@@ -32,7 +32,7 @@ def combine(g: Graph, outputs: Value, pipeline: Pipeline, model: Model, typed: T
 def apply_offsets(g: Graph, average: Value, model: Model, typed: Typed) -> Value:
     """To a regressor's average (rows, outputs)."""
     offsets = model.schema.offsets
-    if model.target.task == "classification":
+    if model.objective.has_classes:
         return average
     if offsets.offset is not None:
         shift = g.stack([typed["numbers"][offsets.offset.numbers[0]]])
