@@ -4,13 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-import mlflow
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
 import tabmkit
+
+mlflow = pytest.importorskip("mlflow")
 
 SMALL = {"k": 2, "d_block": 8, "max_epochs": 2, "n_bags": 1, "random_state": 0}
 rng = np.random.default_rng(0)

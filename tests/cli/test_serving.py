@@ -15,6 +15,8 @@ from numpy.testing import assert_allclose
 
 from tabmkit import Predictor
 
+pytest.importorskip("uvicorn")
+
 MAX_BYTES = 200_000
 # With PyTorch and scikit-learn out of reach.
 PROGRAM = (

@@ -1,12 +1,12 @@
 """Free text as the tokens that it holds: words, pairs of words and pieces of words.
 
-A token is a stretch of a cell's plain text, and a cell holds it or not. So ONNX, which cannot
-take a string apart into characters, finds the same tokens with a regular expression for each.
+A token is a stretch of a cell's plain text, and a cell holds it or not.
+`onnx_tokens.py` finds the same tokens in ONNX.
 """
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import pairwise
@@ -20,12 +20,11 @@ MAX_TOKENS = 8192
 TOKEN_TYPE = np.dtype("<u2")
 _LONGEST_TOKEN = 40
 _PIECE_LENGTH = 4
-_ONNX_GROUP = 64
 # The vocabulary is learnt from this much text, and from this much of any one cell.
 _SAMPLED_CHARACTERS, _SAMPLED_PER_CELL = 1_000_000, 2_000
 
 # What lies between words: spaces, control characters and the common scripts' punctuation.
-_BREAKS = (
+BREAKS = (
     *((0x00, 0x2F), (0x3A, 0x40), (0x5B, 0x60), (0x7B, 0xBF), (0x60C, 0x60C), (0x61B, 0x61F)),
     *((0x964, 0x965), (0x2000, 0x206F), (0x3000, 0x3003), (0x3008, 0x3011), (0xD800, 0xDFFF)),
     *((0xFEFF, 0xFF0F), (0xFF1A, 0xFF20)),
@@ -36,10 +35,10 @@ UNSPACED = re.compile(
     "\U0001f000-\U0003ffff]+"
 )
 # What Unicode composes with the letter before it: accents, voicing marks and Korean finals.
-_ACCENTS = "\u0300-\u036f\u3099\u309a\u11a8-\u11c2"
+ACCENTS = "\u0300-\u036f\u3099\u309a\u11a8-\u11c2"
 _END_OF_CASED_LETTERS = 0x1F000
-_MISSING = "(?is)[ \t\r\n]*({})[ \t\r\n]*".format("|".join(map(re.escape, sorted(MISSING_WORDS))))
-_MISSING_IN_ASCII = re.compile(_MISSING, re.ASCII)
+MISSING = "(?is)[ \t\r\n]*({})[ \t\r\n]*".format("|".join(map(re.escape, sorted(MISSING_WORDS))))
+_MISSING_IN_ASCII = re.compile(MISSING, re.ASCII)
 
 
 def is_missing(value: Any) -> bool:
@@ -51,7 +50,7 @@ def _plain_text(value: Any) -> str:
     if is_missing(value):
         return ""
     text = unicodedata.normalize("NFC", text_of(value))
-    return " ".join(["", *filter(None, text.translate(_folding()).split(" ")), ""])
+    return " ".join(["", *filter(None, text.translate(folding()).split(" ")), ""])
 
 
 def learn_vocabulary(values: Sequence[Any]) -> list[str]:
@@ -77,36 +76,6 @@ def find_tokens(value: Any, position_of: dict[str, int]) -> bytes:
     return np.sort(np.fromiter(found, TOKEN_TYPE, len(found))).tobytes()
 
 
-def onnx_tokens(g: Any, text: str, vocabulary: Sequence[str]) -> str:
-    """`find_tokens` for a tensor of text, as float (rows, tokens) of ones and zeros."""
-    space = np.array(" ", object)
-    text = g("Where", g("RegexFullMatch", text, pattern=_MISSING), space, text)
-    text = g("Unsqueeze", g("StringConcat", space, g("StringConcat", text, space)), [1])
-    spellings = defaultdict(list)
-    for code, folded in _folding().items():
-        spellings[folded].append(chr(code))
-    gap = "[{}]+".format("".join(rf"\x{{{low:x}}}-\x{{{high:x}}}" for low, high in _BREAKS))
-
-    @cache
-    def letter(c: str) -> str:
-        """Also as a letter and its accents, since ONNX cannot compose them."""
-        forms = {unicodedata.normalize("NFD", each) for each in (c, *spellings[c])}
-        either = f"[{c}{''.join(spellings[c])}]"
-        apart = sorted(form for form in forms if len(form) > 1)
-        return f"(?:{'|'.join([either, *apart])})" if apart else either
-
-    def holds(token: str) -> str:
-        parts = (gap if c == " " else letter(c) for c in token)
-        # An accent after the last letter would make it another letter.
-        rest = ".*" if token[-1] == " " else f"[^{_ACCENTS}].*"
-        return g("RegexFullMatch", text, pattern=f"(?s).*{''.join(parts)}{rest}")
-
-    # In groups, because ONNX Runtime is slow to plan its memory for thousands of live tensors.
-    starts = range(0, len(vocabulary), _ONNX_GROUP)
-    groups = [g("Concat", *map(holds, vocabulary[at : at + _ONNX_GROUP]), axis=1) for at in starts]
-    return g.cast(g("Concat", *groups, axis=1), np.float32)
-
-
 def _tokens(text: str) -> Iterator[str]:
     """Whether a stretch of plain text is a token depends on nothing around it."""
     words = text.split(" ")[1:-1]
@@ -126,11 +95,11 @@ def _is_whole(token: str) -> bool:
 
 
 @cache
-def _folding() -> dict[int, str]:
+def folding() -> dict[int, str]:
     """Breaks to a space, and letters to one case wherever that takes one letter."""
     table = {}
     for letter in filter(str.isalpha, map(chr, range(_END_OF_CASED_LETTERS))):
         folded = letter.casefold() if len(letter.casefold()) == 1 else letter.lower()[0]
         if folded != letter:
             table[ord(letter)] = folded
-    return table | {code: " " for low, high in _BREAKS for code in range(low, high + 1)}
+    return table | {code: " " for low, high in BREAKS for code in range(low, high + 1)}

@@ -71,11 +71,14 @@ def test_the_vocabulary_and_a_long_cell_stay_bounded(monkeypatch):
     assert " and more " in [known[at] for at in np.frombuffer(table.texts[-1, 0], "<u2")]
 
 
-def test_onnx_finds_the_tokens_that_python_does():
+@pytest.mark.parametrize("n_common", [0, 6, 30])
+def test_onnx_finds_the_tokens_that_python_does(n_common):
+    """The more common letters, the more tokens are found by splitting, not by patterns."""
     rng = np.random.default_rng(0)
     alphabet = [*"aAbB1 ßẞİıσςΣЖж好棒ดี😀µ.,\n\\[\u00a0。", "  ", "ab", "ab "]
-    cells = ["".join(rng.choice(alphabet, rng.integers(12))) for _ in range(500)]
-    cells += ["", " N/A ", "n a b", "n a", "\\N", "#DIV/0!"]
+    alphabet += [*"abcDeéÉ -", "e\u0301"] * n_common + ["a\u0308"]
+    cells = ["".join(rng.choice(alphabet, rng.integers(12 + n_common))) for _ in range(500)]
+    cells += ["", " N/A ", "n a b", "n a", "\\N", "#DIV/0!", "abc" * 300]
     schema, table = infer_schema({"c": cells}, text_features=["c"])
     (column,), g = schema.columns, Graph(["c"])
     g.output("tokens", *column.to_onnx(g), np.float32, len(column.tokens))
@@ -85,6 +88,11 @@ def test_onnx_finds_the_tokens_that_python_does():
     assert len(column.tokens) > 100
     expected = token_matrix(table.texts[:, 0], len(column.tokens)).toarray()
     assert_array_equal(session.run(None, {"c": np.array(cells, object)})[0], expected)
+    for at in range(-9, 0):
+        assert_array_equal(
+            session.run(None, {"c": np.array([cells[at]], object)})[0][0], expected[at]
+        )
+    assert not n_common or "TfIdfVectorizer" in {node.op_type for node in g.model.graph.node}
 
 
 @pytest.mark.parametrize("written_share", [0.15, 0.45])

@@ -11,13 +11,13 @@ from tabmkit.io.cells import Cells, Distinct, Moments, Numbers
 from tabmkit.io.spelling import Spelling, Unreadable
 from tabmkit.tables.kinds.base import Column, Graph
 from tabmkit.tables.kinds.category import FEW_ROWS
+from tabmkit.tables.onnx_tokens import onnx_tokens
 from tabmkit.tables.tokens import (
     MAX_TOKENS,
     UNSPACED,
     find_tokens,
     is_missing,
     learn_vocabulary,
-    onnx_tokens,
 )
 from tabmkit.tables.typed import TypedTable
 
