@@ -37,7 +37,9 @@ def measure(name: str, path: Path) -> list[str]:
     )
     np.testing.assert_allclose(*(call(cells) for call in calls), atol=1e-4 * train.y.std())
     batches = [timed(call, cells)[0] / len(cells) for call in calls]
-    singles = [np.median([timed(call, row)[0] for row in cells[:SINGLE_ROWS, None]]) for call in calls]
+    singles = [
+        np.median([timed(call, row)[0] for row in cells[:SINGLE_ROWS, None]]) for call in calls
+    ]
     return [name, f"{loading:.2f}", *(f"{1000 * seconds:.2f}" for seconds in batches + singles)]
 
 

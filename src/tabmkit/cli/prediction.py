@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, nullcontext, redirect_stdout, suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -191,6 +192,7 @@ def _writable(classes: "np.ndarray", chosen: "np.ndarray") -> Any:
     return np.array(plain_labels(classes), object)[chosen]
 
 
+@lru_cache(maxsize=1)  # The server asks at every request.
 def _suffixes(predictor: "Predictor") -> list[str]:
     """What tells a model's outputs apart: its classes, quantiles or targets."""
     names = labels(predictor)

@@ -72,10 +72,7 @@ def make_app(predictor: Predictor, max_bytes: int, host_names: set[str] | None) 
                 _add_reasons(results, predictor.explain(records, options.get("output")), options)
         except CellError as error:
             finding, row, _ = error.args
-            name = min(
-                (n for n in names if repr(n) in finding), key=lambda n: finding.find(repr(n))
-            )
-            raise Refusal(422, str(error), row=row + 1, column=name) from None
+            raise Refusal(422, str(error), row=row + 1, column=_named_in(finding, names)) from None
         except ValueError as error:
             raise Refusal(422, str(error)) from None
         return _json(results)
@@ -107,10 +104,8 @@ def make_app(predictor: Predictor, max_bytes: int, host_names: set[str] | None) 
 
 
 def _add_reasons(results: list[dict[str, Any]], why: Explanation, options: dict[str, Any]) -> None:
-    ranked, outputs = (
-        why.ranked(options["reasons"], options.get("sign"), None),
-        plain_labels(why.outputs),
-    )
+    ranked = why.ranked(options["reasons"], options.get("sign"), None)
+    outputs = plain_labels(why.outputs)
     pairs = [(ranked[f"column_{n}"], ranked[f"effect_{n}"]) for n in range(1, len(ranked) // 3 + 1)]
     for row, result in enumerate(results):
         reasons = [
@@ -126,9 +121,7 @@ def openapi(predictor: Predictor, outputs: list[str]) -> dict[str, Any]:
     for column in predictor.schema.used:
         types, text = _CELL_TYPES.get(column.kind, (["number", "string"], f"The {column.kind}"))
         levels = [*filter(None, getattr(column, "levels", ()))][:MOST_LISTED_LEVELS]
-        cells[column.name] = {"type": types, "description": text} | (
-            {"examples": levels} if levels else {}
-        )
+        cells[column.name] = {"type": types, "description": text, "examples": levels}
     results: dict[str, Any] = {name: {"type": "number"} for name in outputs}
     if predictor.target.classes is not None:
         results["prediction"] = {"enum": labels(predictor)}
@@ -194,27 +187,40 @@ def _records(body: bytearray, names: list[str], most: int) -> list[dict[str, Any
         raise Refusal(422, "The body must be a JSON list of records.")
     if len(given) > most:
         raise Refusal(413, f"This model takes {most:,} records at a time. Send fewer.")
-    records: list[dict[str, Any]] = []
     for row, record in enumerate(given, 1):
         if not isinstance(record, dict):
             raise Refusal(422, f"Data row {row} is not a JSON object of columns.", row=row)
-        records.append(cells := {})
-        for name in names:
-            try:
-                cell = (
-                    record[name]
-                    if name in record
-                    else [*record.values()][locate([name], [*record])[0]]
-                )
-            except ValueError as error:
-                detail = f"In data row {row}: {error} Give null for a missing value."
-                raise Refusal(422, detail, row=row, column=name) from None
-            if type(cell) in (list, dict) or (type(cell) is str and len(cell) > MAX_CELL_LENGTH):
-                wanted = f"one value of at most {MAX_CELL_LENGTH:,} characters"
-                detail = f"Column {name!r} must hold {wanted}, but does not in data row {row}."
-                raise Refusal(422, detail, row=row, column=name)
-            cells[name] = cell
-    return records
+        try:
+            cells = [record[name] for name in names]
+        except KeyError:
+            cells = _loosely(record, names, row)
+        given[row - 1] = record = dict(zip(names, cells, strict=True))
+        if len(body) > MAX_CELL_LENGTH or not {list, dict}.isdisjoint(map(type, cells)):
+            _check_cells(record, row)
+    return given
+
+
+def _loosely(record: dict[str, Any], names: list[str], row: int) -> list[Any]:
+    keys, cells = [*record], [*record.values()]
+    try:
+        return [cells[at] for at in locate(names, keys)]
+    except ValueError as error:
+        detail = f"In data row {row}: {error} Give null for a missing value."
+        raise Refusal(422, detail, row=row, column=_named_in(str(error), names)) from None
+
+
+def _check_cells(record: dict[str, Any], row: int) -> None:
+    for name, cell in record.items():
+        if type(cell) in (list, dict) or (type(cell) is str and len(cell) > MAX_CELL_LENGTH):
+            wanted = f"one value of at most {MAX_CELL_LENGTH:,} characters"
+            detail = f"Column {name!r} must hold {wanted}, but does not in data row {row}."
+            raise Refusal(422, detail, row=row, column=name)
+
+
+def _named_in(message: str, names: list[str]) -> str | None:
+    """The first column that it quotes."""
+    quoted = [(message.find(repr(name)), name) for name in names if repr(name) in message]
+    return min(quoted)[1] if quoted else None
 
 
 def _parsed(text: str | bytearray, what: str) -> Any:
