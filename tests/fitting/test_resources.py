@@ -18,6 +18,7 @@ from tabmkit.baselines import make_baseline
 from tabmkit.estimators.on_device import on_device
 from tabmkit.fitting import resources
 from tabmkit.fitting.dataset import read_dataset
+from tabmkit.fitting.model import prepare
 from tabmkit.fitting.options import FitOptions
 
 X = np.random.default_rng(0).normal(size=(20_000, 8))
@@ -116,6 +117,17 @@ def test_processes_agree_on_the_kind_of_device(dataset, gpu):
     for own, other in permutations([("cpu", False), ("cuda:1", True)]):
         with pytest.raises(ValueError, match="another was told to use a GPU"):
             agreed_device(*own, group_with(other))
+
+
+def test_a_gpu_gets_a_wider_network_which_a_resumed_fit_keeps(gpu, tmp_path):
+    large = read_dataset(np.vstack([X, -X]), np.tile(Y, 2), "regression")
+
+    def width(device, folder=None):
+        options = FitOptions(device=device, checkpoint_dir=folder)
+        with prepare(large, options, "fit") as (plan, *_):
+            return options.config(plan.shape).d_block
+
+    assert width("cpu") < width("cuda") == width("cuda", tmp_path) == width("cpu", tmp_path)
 
 
 def test_a_gpu_without_room_is_passed_over(dataset, gpu):

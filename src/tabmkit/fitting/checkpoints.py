@@ -13,7 +13,7 @@ RECORD = "tabmkit-checkpoint.json"
 _KEYS = ("release", "purpose", "seed", "data", "settings", "functions")
 
 # As JSON: the release, "fit" or "search", the seed, the data's digest, the arguments, and the code
-# of the loss and the metric if they are functions.
+# of the loss and the metric if they are functions. Also whether the preset was sized for a GPU.
 Identity = dict[str, Any]
 
 
@@ -47,7 +47,7 @@ class CheckpointFolder:
             return None
         try:
             record = json.loads((self.path / RECORD).read_bytes())
-            return {key: record[key] for key in _KEYS}
+            return {key: record[key] for key in _KEYS} | {"is_for_gpu": record.get("is_for_gpu")}
         except (ValueError, KeyError, TypeError):
             raise ValueError(f"{self.path / RECORD} is damaged. Use an empty folder.") from None
 

@@ -28,7 +28,7 @@ def identify(purpose: str, seed: int, plan: Plan, options: FitOptions) -> Identi
     settings = {name: value for name, value in given.items() if name not in _FREE_TO_CHANGE}
     identity = {"release": __version__, "purpose": purpose, "seed": seed, "data": _digest(dataset)}
     functions = {n: _code_digest(f) for n, f in options.overrides.items() if callable(f)}
-    identity |= {"settings": settings, "functions": functions}
+    identity |= {"settings": settings, "functions": functions, "is_for_gpu": plan.is_for_gpu}
     return json.loads(json.dumps(identity, default=str))
 
 

@@ -35,8 +35,8 @@ class FitResult(NamedTuple):
 
 def fit_model(dataset: Dataset, options: FitOptions, budget: Budget) -> FitResult:
     """After Ctrl-C this is the best model so far, with "interrupt" in its report."""
-    config = options.config(dataset.shape)
     with prepare(dataset, options, "fit") as (plan, resources, seed):
+        config = options.config(plan.shape)
         verbose = 0 if resources.group.rank else options.verbose
         with (
             open_workers(options, dataset, config, resources) as (workers, resources),
@@ -78,6 +78,9 @@ def prepare(
         config, seconds = options.config(dataset.shape), None if folder else options.time_limit
         resources = replace(choose_resources(options, dataset, config, group), checkpoints=folder)
         plan = Plan.of(dataset, config, seed, resources.device, seconds)
+        # A resumed fit keeps its networks, on whichever device it goes on.
+        is_for_gpu = resumed["is_for_gpu"] if resumed else resources.device != "cpu"
+        plan = replace(plan, is_for_gpu=is_for_gpu)
         if folder or group.size > 1:
             identity = identify(purpose, seed, plan, options)
             _check_agreement(group, identity, options)

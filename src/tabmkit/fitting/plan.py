@@ -13,6 +13,7 @@ from tabmkit import tables
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.dataset import Dataset, Fold, Sample
 from tabmkit.fitting.jackknife import Estimate, blocks
+from tabmkit.fitting.presets import Shape
 from tabmkit.fitting.scoring import choose_metric, loss_metric
 from tabmkit.objectives.metrics import Metric
 from tabmkit.objectives.objective import Objective, get_objective
@@ -33,6 +34,11 @@ class Plan:
     metric: Metric
     # In an update: the share of all the rows that the model stands for which are not given again.
     left_out: float = 0.0
+    is_for_gpu: bool = False  # whether the preset sizes the batches and networks for one
+
+    @property
+    def shape(self) -> Shape:
+        return replace(self.dataset.shape, is_for_gpu=self.is_for_gpu)
 
     @classmethod
     def of(

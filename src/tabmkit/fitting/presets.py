@@ -42,6 +42,8 @@ COSINE: dict[str, Any] = {
 }
 # From this many rows on: the value.
 BATCH_SIZES = {0: 64, 1_500: 128, 6_000: 256, 100_000: 512, 1_000_000: 1024}
+# A GPU's time goes by the number of steps. These leave a fit at least about 4,000.
+GPU_BATCH_SIZES = {300_000: 1024, 1_000_000: 2048, 4_000_000: 8192}
 SMALL_TABLE_ROWS = 30_000
 # On a table of so many rows, the default's first network takes at most so many epochs, and others
 # follow if all then take no more than so many. More rows need fewer passes, by these powers.
@@ -60,6 +62,7 @@ class Shape:
     # Not with validation rows that were given, nor if streaming holds out only a small sample.
     wants_refit: bool = False
     n_classes: int = 0
+    is_for_gpu: bool = False
 
 
 def resolve(preset: str, shape: Shape, overrides: dict[str, Any]) -> Config:
@@ -90,7 +93,8 @@ def _paper(shape: Shape, overrides: dict[str, Any]) -> dict[str, Any]:
 
 def _modern(preset: str, shape: Shape, overrides: dict[str, Any]) -> dict[str, Any]:
     n_rows = max(shape.n_rows, 1)
-    batch_size = overrides.get("batch_size", _by_rows(n_rows, BATCH_SIZES))
+    sizes = BATCH_SIZES | GPU_BATCH_SIZES if shape.is_for_gpu else BATCH_SIZES
+    batch_size = overrides.get("batch_size", _by_rows(n_rows, sizes))
     steps_per_epoch = math.ceil(n_rows / batch_size)
     is_small, is_fast = n_rows < SMALL_TABLE_ROWS, preset == "fast"
     length = 2 if shape.n_classes > 2 else 1  # more classes take longer to learn
@@ -118,6 +122,8 @@ def _modern(preset: str, shape: Shape, overrides: dict[str, Any]) -> dict[str, A
     if not is_small:
         # Where there is little noise, steps and width are worth more than members.
         settings |= {"k": 2, "d_block": 160, "d_embedding": 8 if shape.n_numeric <= 16 else 4}
+        if shape.is_for_gpu:  # which that network would leave almost idle
+            settings |= {"k": 4, "d_block": 256}
         if preset != "best" and "n_bags" not in overrides:
             settings["most_epochs_in_all"] = max(_for_rows(n_rows, *EPOCHS_IN_ALL), 1)
     variations = _variations(shape, overrides)

@@ -40,11 +40,12 @@ def choose_resources(
     device, precision, is_local = options.device, options.precision, options.ray_address is None
     n_jobs = options.n_jobs if is_local else max(options.n_jobs or 1, 1)
     if device == "auto":
-        work = _workload(dataset, config)
         # A function as the loss may keep tensors on the GPU, whatever the table's size.
-        on_gpu = None if group.size > 1 or callable(config.loss) else work
+        takes_any = group.size > 1 or callable(config.loss)
+        for_gpu = options.config(replace(dataset.shape, is_for_gpu=True))
+        on_gpu = None if takes_any else _workload(dataset, for_gpu)
         cpu = Machine("cpu", precision, n_jobs)
-        device = automatic_device(cpu, work, on_gpu, options.time_limit)
+        device = automatic_device(cpu, _workload(dataset, config), on_gpu, options.time_limit)
     if is_local:
         device = agreed_device(checked_device(device, precision), options.device != "auto", group)
         return Resources(device, precision, n_jobs, group)
@@ -57,4 +58,6 @@ def _workload(dataset: Dataset, config: Config) -> Workload:
     sizes = tuple(sorted(min(max(n, 1), config.max_levels) for n in schema.n_levels))
     n_bytes = len(dataset.sample) * (schema.n_numbers + len(sizes) + config.k) * BYTES_PER_CELL
     shape = dataset.n_rows, schema.n_numbers, sizes, max(dataset.n_classes, 1)
-    return Workload(config, config, config.n_bags, *shape, n_bytes)
+    # Where the bag's size follows from its first network, the others take little time.
+    n_networks = 1 if config.most_epochs_in_all else config.n_bags
+    return Workload(config, config, n_networks, *shape, n_bytes)

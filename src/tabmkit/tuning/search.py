@@ -95,7 +95,7 @@ class _Search:
             yield self._start(number)
 
     def _start(self, number: int) -> Task:
-        options, shape, metric = self.options, self.plan.dataset.shape, self.plan.metric
+        options, shape, metric = self.options, self.plan.shape, self.plan.metric
         budget = self.budget.within(options.time_limit)
         known = new_study()
         known.add_trials(self.trials.finished()[: max(0, number + 1 - MOST_OPEN_TRIALS)])
