@@ -8,6 +8,7 @@ namespace tabmkit {
 namespace {
 
 constexpr float kLargestLog = 36;  // as in objectives.py
+constexpr float kWalk = 2;         // as in objectives/survival.py
 constexpr Index kMostTerms = Index{1} << 24;
 
 // Replaces logits by probabilities, and returns the logarithm of the true class's.
@@ -81,10 +82,29 @@ float softplus(float& x) {
     return value;
 }
 
-// Of one label's logit. Its gradient is sigmoid(output) - target.
+// Of one label's logit. Its gradient is sigmoid(output) - target, or 0 if the label is missing.
 float binary_cross_entropy(float& output, float target, float) {
+    if (std::isnan(target)) return output = 0;
     const float logit = output, loss = softplus(output) - target * logit;
     output -= target;
+    return loss;
+}
+
+// Of an event in its interval, or of surviving until censored: see objectives/survival.py.
+float survival(Span<float> x, Span<const float> labels) {
+    const Index n = x.size - 1;
+    const float step = kWalk / float(n), position = labels[1];
+    const float event = labels[0] > 0 ? std::max(std::ceil(position), 1.f) : 0;  // its interval
+    float walk = 0, mean = 0, loss = 0, total = 0, later = 0;
+    for (Index j = 1; j <= n; j++) mean += (x[j] = walk += step * x[j]) / float(n);
+    for (Index j = 1; j <= n; j++) {
+        const float is_event = event == float(j), logit = x[0] + x[j] - mean;
+        const float at_risk = std::clamp(std::max(event, position) - float(j - 1), 0.f, 1.f);
+        if (at_risk > 0) loss += at_risk * softplus(x[j] = logit) - is_event * logit;
+        total += x[j] = at_risk * x[j] - is_event;
+    }
+    for (Index j = n; j > 0; j--) x[j] = step * (later += x[j] - total / float(n));
+    x[0] = total;
     return loss;
 }
 
@@ -100,7 +120,8 @@ Loss::Loss(const std::string& name, std::vector<float> quantiles, float power, H
     if (name == "huber") of_value_ = huber;
     if (name == "quantile") of_value_ = pinball;
     if (name == "poisson" || name == "gamma" || name == "tweedie") of_value_ = deviance;
-    require(of_class_ || of_value_, "The loss is unknown.");
+    if (name == "survival") of_row_ = survival;
+    require(of_class_ || of_value_ || of_row_, "The loss is unknown.");
     require(quantiles_.empty() != (of_value_ == pinball), "Only a quantile loss has levels.");
     require(of_value_ != deviance || (1 <= power && power <= 2), "The power is out of range.");
     require(0 <= std::min(head.n_moved, head.n_ramps) &&
@@ -111,7 +132,7 @@ Loss::Loss(const std::string& name, std::vector<float> quantiles, float power, H
 
 void Loss::check(const Targets& targets, Index n_rows, Index d_out) const {
     const Index n_quantiles = Index(quantiles_.size()), n_outputs = d_out - head_.n_slopes();
-    const Index n_targets = of_class_ || n_quantiles ? 1 : n_outputs;
+    const Index n_targets = of_row_ ? 2 : of_class_ || n_quantiles ? 1 : n_outputs;
     require(head_.n_moved <= n_outputs && (!of_class_ || !head_.n_moved || n_outputs == 2),
             "The head does not fit the outputs.");
     require(of_class_ && !head_.n_moved
@@ -146,6 +167,7 @@ float Loss::differentiate_plain(Span<float> outputs, const Targets& targets, Ind
         const Index label = head_.n_moved ? targets.values(row, 0) > 0 : targets.classes[row];
         return of_class_(outputs, checked_index(label, outputs.size, "A class is out of range."));
     }
+    if (of_row_) return of_row_(outputs, targets.values.row(row));
     float total = 0;
     for (Index j = 0; j < outputs.size; j++) {
         total += quantiles_.empty() ? of_value_(outputs[j], targets.values(row, j), power_)

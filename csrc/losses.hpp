@@ -38,6 +38,7 @@ class Loss {
 
     float (*of_class_)(Span<float> outputs, Index true_class) = nullptr;
     float (*of_value_)(float& output, float target, float quantile_or_power) = nullptr;
+    float (*of_row_)(Span<float> outputs, Span<const float> labels) = nullptr;
     std::vector<float> quantiles_;  // if any, each output is one of them, of a single target
     float power_;
     Head head_;

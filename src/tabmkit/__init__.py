@@ -8,11 +8,19 @@ from typing import TYPE_CHECKING, Any
 from tabmkit._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from tabmkit.estimators import TabMClassifier, TabMRegressor, load, tune
+    from tabmkit.estimators import TabMClassifier, TabMRegressor, TabMSurvival, load, tune
     from tabmkit.io import read_table
     from tabmkit.runtime import Predictor
 
-__all__ = ["Predictor", "TabMClassifier", "TabMRegressor", "load", "read_table", "tune"]
+__all__ = [
+    "Predictor",
+    "TabMClassifier",
+    "TabMRegressor",
+    "TabMSurvival",
+    "load",
+    "read_table",
+    "tune",
+]
 
 _HOMES = {"Predictor": "runtime", "read_table": "io"}
 

@@ -35,6 +35,8 @@ class Problem:
         target = rng.random((n, 1 if self.objective.quantiles else d_out), np.float32) + 0.01
         if task == "classification":
             target = rng.integers(d_out, size=n)
+        if task == "survival":
+            target = np.float32([target[:, 0] > 0.5, 3 * target[:, 1]]).T.copy()
         if n_ramps is not None:
             head = self.objective.head_for(d_out, n_ramps)
             self.objective, d_out = replace(self.objective, head=head), head.width

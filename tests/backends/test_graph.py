@@ -26,6 +26,7 @@ CASES = [
     {"variant": "naive", "embedding": "periodic", "loss": "quantile:0.2,0.7"},
     {"embedding": "periodic-lite", "task": "multilabel", "gradient_clip": 0},
     {"embedding": "linear-relu", "loss": "huber", "cardinalities": (5000, 6000)},
+    {"loss": "survival", "task": "survival"},
     {"embedding": "none", "loss": "mae", "batch_size": 7},
     *({"loss": loss} for loss in ("poisson", "gamma", "tweedie:1.5")),
 ]

@@ -8,6 +8,7 @@ from sklearn import metrics as reference
 
 from tabmkit import TabMClassifier, load, tune
 from tabmkit.objectives.metrics import get_metric
+from tabmkit.runtime import background
 from tabmkit.tables import sampling
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*nearly determines the target")
@@ -124,7 +125,7 @@ def test_a_label_that_no_row_has_is_left_out_of_a_ranking_metric():
         ({"monotonic_cst": {"a": 1}}, Y, "single target"),
         ({"offset": "a"}, Y, "single target"),
         ({}, Y.assign(q=Y["q"].mask(Y.index == 6, 2)), "'q' holds 2 in data row 7"),
-        ({}, Y.assign(q=Y["q"].mask(Y.index == 6)), "'q' is missing in data row 7"),
+        ({}, Y.assign(q=Y["q"].mask(Y["q"] == 0)), "'q' is missing .* has no 0"),
     ],
 )
 def test_what_cannot_be_fitted(settings, y, message):
@@ -136,3 +137,28 @@ def test_there_are_no_sets(model):
     for call in (lambda: model.predict_set(X), lambda: model.calibrate(X, Y)):
         with pytest.raises(ValueError, match="not for a multilabel model"):
             call()
+
+
+@pytest.mark.filterwarnings("ignore:Most .* repeat training rows")
+def test_a_missing_label_is_unknown_and_not_a_zero(monkeypatch):
+    monkeypatch.setattr(background, "SAMPLE_ROWS", 200)
+    is_missing = np.random.default_rng(2).random(Y.shape) < 0.6
+    given, rows = Y.mask(is_missing), X.assign(level=[f"l{n % 50}" for n in range(len(X))])
+    fitted = TabMClassifier(**SMALL).fit(rows, given)
+    p = fitted.predict_proba(rows)
+    assert_allclose(p.mean(0), Y.mean(), atol=0.06)
+    assert_allclose(fitted.fit_report_["baseline_prediction"], given.mean())
+    assert np.isfinite(fitted.explain(rows, "up").values).all()
+
+    report, known = fitted.evaluate(rows, given), ~is_missing.T
+    each = [reference.log_loss(Y.iloc[at, n], p[at, n]) for n, at in enumerate(known)]
+    assert report.scores.loc["log_loss", "score"] == pytest.approx(np.mean(each), 1e-4)
+    right = ((p > 0.5) == Y) | is_missing
+    assert (
+        fitted.score(rows, given)
+        == report.scores.loc["accuracy", "score"]
+        == right.all(axis=1).mean()
+    )
+    assert "nan" not in report._repr_html_().partition("<h2>Calibration")[2].partition("<table>")[2]
+    decided = fitted.calibrate(rows, given, probabilities=True).choose_threshold(rows, given)
+    assert (decided.predict(rows) == Y).mean(axis=None) > 0.85

@@ -42,7 +42,13 @@ class Case:
         usual |= {"frequency_scale": 1.5, "share_batches": False, "loss": "log_loss", "metric": ""}
         self.config = config = Config(**usual | self.settings, batch_size=self.batch_size)
         is_class = config.loss in ("log_loss", "brier")
-        task = "classification" if is_class else "regression"
+        task = (
+            "classification"
+            if is_class
+            else "survival"
+            if config.loss == "survival"
+            else "regression"
+        )
         self.objective = get_objective(config.loss, "multilabel" if self.is_multilabel else task)
         numeric = rng.normal(size=(N_ROWS, self.n_numeric)).astype(np.float32)
         numeric[:, :1] = numeric[:, :1].round()  # fewer bins, and values on their edges
@@ -57,7 +63,12 @@ class Case:
             2 * rng.random(N_ROWS, np.float32) if self.weighted else None,
         )
         if self.is_multilabel:
-            labels = rng.integers(2, size=(N_ROWS, self.d_out))
+            labels = rng.choice([0, 1, np.nan], size=(N_ROWS, self.d_out))
+            self.rows = self.rows._replace(target=labels.astype(np.float32))
+        if task == "survival":  # at time 0, on knots, between them and after the last
+            labels = np.c_[
+                rng.integers(2, size=N_ROWS), rng.integers(3 * self.d_out, size=N_ROWS) / 3
+            ]
             self.rows = self.rows._replace(target=labels.astype(np.float32))
         if self.objective.power:
             target = np.exp(self.rows.target)

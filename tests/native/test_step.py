@@ -95,6 +95,11 @@ def test_several_labels(weighted, case, isa, reference):
     check_gradients(case(is_multilabel=True, weighted=weighted), isa, reference)
 
 
+@pytest.mark.parametrize("d_out", [2, 9])
+def test_survival(d_out, case, isa, reference):
+    check_gradients(case(loss="survival", d_out=d_out, weighted=True), isa, reference)
+
+
 HEADS = [
     {"loss": "log_loss", "d_out": 2, "n_ramps": 5},
     {"loss": "brier", "d_out": 2, "n_ramps": 0},

@@ -5,7 +5,7 @@ import inspect
 import pytest
 from numpydoc.docscrape import NumpyDocString
 
-from tabmkit import TabMClassifier, TabMRegressor
+from tabmkit import TabMClassifier, TabMRegressor, TabMSurvival
 
 
 def faults(public, has_public_signature=True):
@@ -48,7 +48,7 @@ def test_everything_public_is_described(observations):
     assert not found, "\n".join(found)
 
 
-@pytest.mark.parametrize("estimator", [TabMClassifier, TabMRegressor])
+@pytest.mark.parametrize("estimator", [TabMClassifier, TabMRegressor, TabMSurvival])
 def test_every_fitted_property_is_among_the_attributes(estimator):
     fitted = {name for name in dir(estimator) if name[-1] == "_" and name[0] != "_"}
     attributes = NumpyDocString(inspect.getdoc(estimator))["Attributes"]

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # A narrow table can have a wide result: a column for each class of each member.
 MAX_OUTPUT_CELLS = 1_000_000
+MOST_TIMES = 100
 
 OutputTable = Annotated[
     str | None,
@@ -77,6 +78,10 @@ def predict(
     strict: Annotated[
         bool, Option("--strict", help="Refuse a category's level that training never saw.")
     ] = False,
+    times: Annotated[
+        str | None,
+        Option(metavar="T,T", help="Survival: add the chance of no event yet at these times."),
+    ] = None,
 ) -> None:
     """Predict every row of a table, in order."""
     from tabmkit.io import check_destination
@@ -90,9 +95,10 @@ def predict(
         raise ValueError("--per-class is for a classifier's sets. Add --sets, as in --sets 0.9.")
     wanted = (coverage, per_class, spread, members)
     n_outputs = len(_suffixes(predictor)) * (predictor.n_members if members else 1)
+    n_outputs += len(times.split(",")) if times else 0
     batches = TableFile(data, encoding, decimal, day_first).batches()
     results = (
-        with_kept(batch, keep or [], prediction_columns(predictor, batch, *wanted, strict))
+        with_kept(batch, keep or [], prediction_columns(predictor, batch, *wanted, strict, times))
         for batch in split_batches(max(32, MAX_OUTPUT_CELLS // n_outputs), batches)
     )
     with closing(batches):
@@ -133,6 +139,7 @@ def prediction_columns(
     spread: bool,
     members: bool,
     strict: bool,
+    times: str | None = None,
 ) -> dict[str, "np.ndarray"]:
     from tabmkit.objectives.metrics import choose_classes, choose_labels
 
@@ -155,6 +162,15 @@ def prediction_columns(
             classes, choose_classes(probabilities, predictor.decision_threshold)
         )
         add("probability", probabilities)
+    if times is not None:
+        texts = [text.strip() for text in times.split(",")]
+        if (
+            not all(text.replace(".", "", 1).isdecimal() for text in texts)
+            or len(texts) > MOST_TIMES
+        ):
+            raise ValueError(f"Give up to {MOST_TIMES} times, as numbers such as 365,730.")
+        curves = predictor.predict_survival(batch, [*map(float, texts)])
+        add("survival", curves, [f"_{text}" for text in texts])
     if coverage is not None and classes is None:
         bounds = predictor.predict_interval(batch, coverage)
         for side, stem in enumerate(("lower", "upper")):

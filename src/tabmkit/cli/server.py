@@ -33,6 +33,7 @@ OPTIONS = {
     "reasons": ("integer", "The most reasons to give for each row"),
     "sign": ("integer", "With reasons: 1 keeps those that raise the prediction, and -1 the others"),
     "output": ("string", "With reasons: the class, target or quantile to explain"),
+    "times": ("string", "A survival model's chance of no event yet at these times: 365,730"),
     "strict": ("boolean", "Refuse a level that training never saw"),
 }
 _PYTHON_TYPES = {"number": (int, float), "integer": (int,), "boolean": (bool,), "string": (str,)}
@@ -53,7 +54,7 @@ class Refusal(Exception):
 def make_app(predictor: Predictor, max_bytes: int, host_names: set[str] | None) -> Starlette:
     """It answers only under `host_names`, or under any name for None."""
     columns = prediction_columns(predictor, [], None, False, False, False, False)
-    most_records, schema = MAX_OUTPUT_CELLS // len(columns), openapi(predictor, [*columns])
+    schema = openapi(predictor, [*columns])
     names = [column.name for column in predictor.schema.used]
 
     def check_host(request: Request) -> None:
@@ -62,12 +63,13 @@ def make_app(predictor: Predictor, max_bytes: int, host_names: set[str] | None) 
             raise Refusal(403, "This server is local. Call it localhost, or start it with --host.")
 
     def answer(body: bytearray, options: dict[str, Any]) -> Response:
-        records = _records(body, names, most_records)
+        n_columns = len(columns) + len(options["times"].split(",") if "times" in options else "")
+        records = _records(body, names, MAX_OUTPUT_CELLS // n_columns)
         try:
             coverage = checked_coverage(predictor, options.get("interval"), options.get("sets"))
-            strict = options.get("strict", False)
-            columns = prediction_columns(predictor, records, coverage, False, False, False, strict)
-            results = list(as_records(columns))
+            asked = False, False, False, options.get("strict", False), options.get("times")
+            found = prediction_columns(predictor, records, coverage, *asked)
+            results = list(as_records(found))
             if records and "reasons" in options:
                 _add_reasons(results, predictor.explain(records, options.get("output")), options)
         except CellError as error:

@@ -22,15 +22,14 @@ from tabmkit.cli.summary import summary
 from tabmkit.cli.updating import refuse_with_from, updated
 
 if TYPE_CHECKING:
-    from tabmkit.estimators import TabMClassifier, TabMRegressor
+    from tabmkit.estimators.tabm import Estimator
     from tabmkit.tables.labelled import Labelled, Roles
-
-    Estimator = TabMClassifier | TabMRegressor
 
 
 class Task(StrEnum):
     classification = "classification"
     regression = "regression"
+    survival = "survival"
 
 
 Targets = Annotated[
@@ -38,6 +37,10 @@ Targets = Annotated[
     Option(
         metavar="COLUMN", help="The column to predict. Repeat it for several numbers or labels."
     ),
+]
+Event = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="The target is a time, and this says if the event came then."),
 ]
 Preset = Annotated[str, Option(metavar="NAME", help="default, fast, best or paper.")]
 TaskOption = Annotated[Task | None, Option(help="Otherwise inferred from the target's values.")]
@@ -107,6 +110,7 @@ def fit(
     threshold: Threshold = None,
     weight_column: WeightColumn = None,
     validation: Validation = None,
+    event: Event = None,
     source: Annotated[
         str | None,
         Option("--from", metavar="MODEL", help="Train a copy of this model further."),
@@ -119,6 +123,7 @@ def fit(
     from tabmkit.tables.labelled import Roles
     from tabmkit.training.budget import Budget
 
+    target = target if event is None else [*target, event]
     roles = Roles.of(target, drop or [], time_column, group_column, weight_column)
     if source is not None:
         flags = {"--preset": preset != "default", "--task": task, "--stream": stream}
@@ -127,7 +132,7 @@ def fit(
         newer = updated(source, *given, threshold, stream, time_limit=time_limit, random_state=seed)
         _finish(newer, output, Task(newer._task), None)
         return
-    task = task or _task_of_loss(settings)
+    task = _implied_task(task, event, settings)
     rows = _read(
         TableFile(data, encoding, decimal, day_first),
         roles,
@@ -173,6 +178,7 @@ def tune(
     threshold: Threshold = None,
     weight_column: WeightColumn = None,
     validation: Validation = None,
+    event: Event = None,
 ) -> None:
     """Search for good settings and keep the best model.
 
@@ -180,8 +186,9 @@ def tune(
     """
     from tabmkit.tables.labelled import Roles
 
+    target = target if event is None else [*target, event]
     roles = Roles.of(target, drop or [], time_column, group_column, weight_column)
-    task = task or _task_of_loss(settings)
+    task = _implied_task(task, event, settings)
     rows = _read(
         TableFile(data, encoding, decimal, day_first),
         roles,
@@ -201,10 +208,14 @@ def tune(
     _finish(model, output, task, threshold)
 
 
-def _task_of_loss(settings: list[str] | None) -> Task | None:
+def _implied_task(task: Task | None, event: str | None, settings: list[str] | None) -> Task | None:
     """Counts such as 0, 1 and 2 look like classes, unless the loss is a regressor's."""
     from tabmkit.objectives.objective import OBJECTIVES
 
+    if event is not None and task not in (None, Task.survival):
+        raise ValueError(f"--event is for a time to an event, not for {task}. Leave out --task.")
+    if task or event is not None:
+        return task or Task.survival
     pairs = ([part.strip(" '\"") for part in each.partition("=")] for each in settings or [])
     loss = {name.lower(): text for name, _, text in pairs}.get("loss", "")
     objective = OBJECTIVES.get(loss.partition(":")[0])
@@ -248,11 +259,10 @@ def _check_threshold(threshold: float | None, rows: "Labelled") -> None:
 
 def _estimator(rows: "Labelled", settings: list[str] | None, **params: Any) -> "Estimator":
     with _without_collection():
-        from tabmkit.estimators import TabMClassifier, TabMRegressor
         from tabmkit.estimators.constraints import CONSTRAINTS
+        from tabmkit.estimators.tabm import estimator_for
 
-    is_classifier = rows.task == Task.classification
-    model = (TabMClassifier if is_classifier else TabMRegressor)(verbose=1, **params)
+    model = estimator_for(rows.task).set_params(verbose=1, **params)
     return model.set_params(**parse_settings(settings or [], CONSTRAINTS))
 
 

@@ -288,7 +288,7 @@ class TabMEstimator(FittedMixin, BaseEstimator):
         return self
 
     def _read(self, X: Any, y: Any, given: dict[str, Any]) -> Dataset:
-        if self.class_weight is not None and self._task == "regression":
+        if self.class_weight is not None and self._task != "classification":
             raise ValueError("class_weight is for classifiers. Use sample_weight in fit instead.")
         reading = {name: getattr(self, name) for name in ("categorical_features", "class_weight")}
         reading |= {n: getattr(self, n) for n in ("loss", "exposure", "offset", "monotonic_cst")}

@@ -159,7 +159,8 @@ X : dataframe, array-like, sparse matrix, dict or list of dict
 """,
     "y": """
 y : array-like of shape (n_samples,) or (n_samples, n_targets)
-    Labels, several labels for each row (a 0/1 matrix or lists of tags), or a regressor's targets.
+    Labels, several labels for each row (a 0/1 matrix or lists of tags), a regressor's targets,
+    or times and events.
 """,
     "training_X": """
 X : dataframe, array-like or sparse matrix of shape (n_samples, n_features)

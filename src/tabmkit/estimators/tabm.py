@@ -1,6 +1,7 @@
-"""The classifier and the regressor."""
+"""The classifier, the regressor and the survival model."""
 
 import copy
+from functools import partial
 from os import PathLike
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from sklearn.utils import Tags
 
 from tabmkit.estimators.base import TabMEstimator
 from tabmkit.estimators.docstrings import with_sections
+from tabmkit.objectives.survival import concordance, survival_at
 from tabmkit.runtime import Predictor
 from tabmkit.tables.labels import plain_labels
 from tabmkit.tables.target import Target, check_target_length
@@ -81,11 +83,11 @@ class TabMClassifier(ClassifierMixin, TabMEstimator):
         Returns
         -------
         float
-            The share of rows whose label is right, or all of whose labels are.
+            The share of rows whose label is right, or all of whose given labels are.
         """
         y_pred, target = self.predict(X), self.predictor_.target
         y, weights = _scored_against(target, y, sample_weight, len(y_pred))
-        is_right = (y == target.read(y_pred)).reshape(len(y), -1).all(1)
+        is_right = ((y == target.read(y_pred)) | np.isnan(y)).reshape(len(y), -1).all(1)
         return float(np.average(is_right, weights=weights))
 
     @with_sections
@@ -223,12 +225,105 @@ class TabMRegressor(RegressorMixin, TabMEstimator):
         return tags
 
 
+@with_sections
+class TabMSurvival(TabMEstimator):
+    """TabM for the time to an event that many rows have not had yet.
+
+    `y` is a frame of (time, event), or scikit-survival's array. `predict` gives a risk between 0
+    and 1, which is higher where the event comes sooner. Hazards need not be proportional.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from tabmkit import TabMSurvival
+    >>> X, days = load_diabetes(return_X_y=True)
+    >>> y = dict(time=days.clip(max=200), event=days <= 200)
+    >>> TabMSurvival(preset="fast", max_epochs=5).fit(X, y).predict_survival(X, [50, 150]).shape
+    (442, 2)
+    """
+
+    _task = "survival"
+
+    def predict_survival(self, X: Any, times: Any, *, strict: bool = False) -> np.ndarray:
+        return self._predictor_for(X).predict_survival(X, times, strict=strict)
+
+    predict_survival.__doc__ = Predictor.predict_survival.__doc__
+
+    def predict_median(self, X: Any, *, strict: bool = False) -> np.ndarray:
+        return self._predictor_for(X).predict_median(X, strict=strict)
+
+    predict_median.__doc__ = Predictor.predict_median.__doc__
+
+    @with_sections
+    def predict_survival_function(self, X: Any) -> np.ndarray:
+        """Give the curves as functions of time, as scikit-survival's scorers ask for them.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            For each row, a function from times to what `predict_survival` gives.
+        """
+        predictor = self._predictor()
+
+        def curve(row: np.ndarray, times: Any) -> np.ndarray:
+            positions = predictor.target.positions(np.reshape(times, (1, -1)))
+            return survival_at(row[None], positions).reshape(np.shape(times))
+
+        rows = predictor.average_output(predictor.schema.read(X))
+        return np.array([partial(curve, row) for row in rows])
+
+    @with_sections
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Score the order of the risks: 1 is perfect, and a half is chance.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+        sample_weight : array-like of shape (n_samples,), default=None
+            The rows' weights. A pair of rows weighs their product.
+
+        Returns
+        -------
+        float
+            Harrell's concordance, or NaN if no row outlasts another's event.
+        """
+        risks = self.predict(X)
+        y, weights = _scored_against(self.predictor_.target, y, sample_weight, len(risks))
+        return float(concordance(y, risks[:, None], weights))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+
+Estimator = TabMClassifier | TabMRegressor | TabMSurvival
+
+
+def estimator_for(task: str) -> Estimator:
+    kinds = {"regression": TabMRegressor, "survival": TabMSurvival}
+    return kinds.get(task, TabMClassifier)()
+
+
 def _scored_against(target: Target, y: Any, weights: Any, n_rows: int) -> tuple[np.ndarray, Any]:
     check_target_length("y", y, n_rows)
     return target.read(y, strict=False), None if weights is None else read_weights(weights, n_rows)
 
 
-def load(path: str | PathLike[str]) -> TabMClassifier | TabMRegressor:
+def load(path: str | PathLike[str]) -> Estimator:
     """Read a fitted estimator from a model file. No code in the file is ever run.
 
     Parameters
@@ -238,20 +333,20 @@ def load(path: str | PathLike[str]) -> TabMClassifier | TabMRegressor:
 
     Returns
     -------
-    TabMClassifier or TabMRegressor
+    TabMClassifier, TabMRegressor or TabMSurvival
         The estimator, with the parameters that it was fitted with, except for functions.
     """
     return from_predictor(Predictor.load(path))
 
 
-def from_predictor(predictor: Predictor) -> TabMClassifier | TabMRegressor:
+def from_predictor(predictor: Predictor) -> Estimator:
     params = dict(predictor.metadata.get("params", {}))
     if isinstance(params.get("class_weight"), list):
         classes = predictor.target.classes
         assert classes is not None
         given = dict(zip(plain_labels(classes), classes.tolist(), strict=True))
         params["class_weight"] = {given.get(key, key): w for key, w in params["class_weight"]}
-    model = TabMRegressor() if predictor.target.task == "regression" else TabMClassifier()
+    model = estimator_for(predictor.target.task)
     # A later release may store arguments that this one lacks; predicting needs none of them.
     model.set_params(**{name: params[name] for name in model.get_params() if name in params})
     model.predictor_ = predictor

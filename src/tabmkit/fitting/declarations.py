@@ -53,8 +53,8 @@ def check_task(target: Target, schema: Schema, directions: dict[int, int]) -> No
     if target.task != "regression" and not is_binary and (directions or schema.offsets):
         raise ValueError(
             f"{'monotonic_cst' if directions else 'offset'} acts on the odds of one class against "
-            "one other, so a classifier needs a single target with two classes. Leave it out, or "
-            "fit a model for each class."
+            "one other, so it needs a regressor, or a single target with two classes. Leave it "
+            "out, or fit a model for each class."
         )
 
 

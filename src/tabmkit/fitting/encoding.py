@@ -119,9 +119,12 @@ def as_training(
     """The rows as an encoder learns from them. The labeller's ramps play no part."""
     objective = labeller.objective
     plain = without_offsets(rows, labeller.offsets, objective)
+    y = objective.scale_target(plain.y, *labeller.scaling)
+    if np.isnan(y).any():  # A missing label says no more than the label's share does.
+        y = np.where(np.isnan(y), objective.constant_prediction(y, plain.weights), y)
     return Training(
         table=rows.table,
-        y=objective.scale_target(plain.y, *labeller.scaling),
+        y=y,
         weights=plain.weights,
         groups=rows.groups,
         times=rows.times,

@@ -31,7 +31,12 @@ LEAST_GENTLE_STEPS, STALLED_STEPS, LEAST_UPDATE_STEPS = 16, 40, 600
 def from_scratch(job: Job, plan: Plan, before: Trained | None) -> Phase:
     encoded, config = training_rows(job, plan), job.config
     spec = config.spec(config.fit_embedding(encoded.rows.numeric), *encoded.shape)
-    return _validated(job, plan, encoded, spec.untrained(job.seed), config)
+    network, sample = spec.untrained(job.seed), plan.dataset.sample
+    if (start := plan.objective.start) is not None:
+        rows = slice(None) if job.fold.train is None else job.fold.train
+        weights = None if sample.weights is None else sample.weights[rows]
+        network.weights["head.bias"] += start(sample.y[rows], weights, spec.d_out)
+    return _validated(job, plan, encoded, network, config)
 
 
 def catch_up(job: Job, plan: Plan, before: Trained | None) -> Phase | None:

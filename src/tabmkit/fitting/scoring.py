@@ -27,6 +27,8 @@ def choose_metric(
 ) -> Metric:
     if len(quantiles) > 1 and metric != "pinball":
         raise ValueError("Several quantiles can only be scored together. Leave metric unset.")
+    if callable(metric) and target.knots:
+        raise ValueError("A survival model takes a metric's name, such as 'concordance'.")
     if callable(metric):
         return _from_function(metric, target, held_out[0])
     named = get_metric(metric, target.task, quantiles)

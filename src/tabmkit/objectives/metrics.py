@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from tabmkit.objectives import survival
+
 Weights = np.ndarray | None
 Threshold = float | tuple[float, ...] | None  # a tuple has one for each label
 
@@ -94,19 +96,33 @@ def choose_labels(probabilities: np.ndarray, threshold: Threshold) -> np.ndarray
 
 
 def exact_match(y_true: np.ndarray, y_pred: np.ndarray, sample_weight: Weights) -> float:
-    return np.average((choose_labels(y_pred, None) == y_true).all(1), weights=sample_weight)
+    """The share of rows that have no label wrong."""
+    return np.average((choose_labels(y_pred, None) != 1 - y_true).all(1), weights=sample_weight)
 
 
 def _mean_over_labels(
     y_true: np.ndarray, y_pred: np.ndarray, sample_weight: Weights, binary: "Metric"
 ) -> float:
-    return _mean_of_defined([binary(*pair, sample_weight) for pair in _each_label(y_true, y_pred)])
+    return _mean_of_defined(
+        [binary(*each) for _, each in _each_label(y_true, y_pred, sample_weight)]
+    )
 
 
-def _each_label(y_true: np.ndarray, y_pred: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """As a binary classifier's class indices and probabilities."""
-    for truth, probability in zip(y_true.T, y_pred.T, strict=True):
-        yield truth.astype(np.intp), np.column_stack([1 - probability, probability])
+def _each_label(
+    y_true: np.ndarray, y_pred: np.ndarray, weights: Weights
+) -> Iterator[tuple[int, Any]]:
+    """The rows that give it, as a binary classifier's class indices, probabilities and weights."""
+    for at, is_given in enumerate(~np.isnan(y_true.T)):
+        if is_given.any():
+            truth, p = y_true[is_given, at].astype(np.intp), y_pred[is_given, at]
+            yield (
+                at,
+                (
+                    truth,
+                    np.column_stack([1 - p, p]),
+                    None if weights is None else weights[is_given],
+                ),
+            )
 
 
 def _mean_of_defined(scores: list[float]) -> float:
@@ -307,24 +323,40 @@ class _ClassSample(RunningScore):
         return self.metric(self.y_true, self.y_pred, weights)
 
 
+class _RowSample(RunningScore):
+    """The rows with the smallest random keys."""
+
+    def _update(self, y_true: np.ndarray, y_pred: np.ndarray, share: float) -> None:
+        if share == 1:
+            self.rng, self.rows = np.random.default_rng(0), [np.empty(0), y_true[:0], y_pred[:0]]
+        added = self.rng.random(len(y_true)), y_true, y_pred
+        self.rows = [np.concatenate(pair) for pair in zip(self.rows, added, strict=True)]
+        if len(self.rows[0]) > (most := MOST_RANKED_CELLS // y_pred.shape[1]):
+            kept = self.rows[0].argpartition(most)[:most]
+            self.rows, self.is_sampled = [each[kept] for each in self.rows], True
+
+    def score(self) -> float:
+        return self.metric(*self.rows[1:])
+
+
 class _EachLabel(RunningScore):
     def _update(self, y_true: np.ndarray, y_pred: np.ndarray, share: float) -> None:
         if share == 1:
             self.labels = [METRICS[self.metric.name].over_batches() for _ in y_true.T]
-        for label, pair in zip(self.labels, _each_label(y_true, y_pred), strict=True):
-            label.n_sharing = len(self.labels)
-            label.add(*pair)
+        for at, rows in _each_label(y_true, y_pred, None):
+            (label := self.labels[at]).n_sharing = len(self.labels)
+            label.add(*rows[:2])
             self.is_sampled |= label.is_sampled
 
     def score(self) -> float:
-        return _mean_of_defined([label.score() for label in self.labels])
+        return _mean_of_defined([label.score() for label in self.labels if label.n_rows])
 
 
 @dataclass(frozen=True)
 class Metric:
     name: str
     direction: str  # "min" or "max"
-    task: str  # "classification", "multilabel" or "regression"
+    task: str  # "classification", "multilabel", "regression" or "survival"
     function: Callable[[np.ndarray, np.ndarray, Weights], float]
     accumulator: type[RunningScore] = RunningScore
     undefined_for: str = ""  # the rows on which it is NaN, whatever is predicted
@@ -393,6 +425,13 @@ METRICS = {
 }
 
 
+SURVIVAL_METRICS = (
+    Metric("concordance", "max", "survival", survival.concordance, _RowSample, "no event"),
+    Metric("integrated_brier", "min", "survival", survival.integrated_brier, _RowSample),
+    Metric("survival_log_loss", "min", "survival", survival.log_loss),
+)
+
+
 def metric_named(name: str) -> Metric:
     """One of `METRICS`, or a deviance. Any other name raises a `KeyError`."""
     if "_deviance" not in name or (power := deviance_power(name)) is None:
@@ -420,7 +459,7 @@ def metrics_for(task: str, quantiles: tuple[float, ...] = ()) -> list[Metric]:
     """All that can score such a model. Only the pinball loss scores several quantiles."""
     if task == "multilabel":
         return [*map(_for_labels, metrics_for("classification"))]
-    usual = [metric for metric in METRICS.values() if metric.task == task]
+    usual = [metric for metric in (*METRICS.values(), *SURVIVAL_METRICS) if metric.task == task]
     if not quantiles:
         return usual
     of_quantiles = Metric("pinball", "min", task, partial(pinball, quantiles=quantiles))

@@ -4,7 +4,8 @@ A network predicts `link.inverse(raw_prediction) * scale + offset`. The losses t
 torch, so they are in `backends/torch/losses.py`, under the same names.
 
 A classifier's target `y` is class indices (rows), and a regressor's is float64 (rows, targets).
-The task "multilabel" is shaped like regression: its `y` is 0 or 1 as float64 (rows, labels).
+The task "multilabel" is shaped like regression: its `y` is 0 or 1 as float64 (rows, labels),
+and NaN where a label is missing. `survival.py` describes its own.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from tabmkit.objectives import survival
 from tabmkit.objectives.head import Head
 from tabmkit.objectives.metrics import deviance_name, deviance_power
 
@@ -36,6 +38,8 @@ class Link:
     inverse: Callable[[np.ndarray], np.ndarray]  # over the last axis; may overwrite its argument
     torch_inverse: Callable[[Any], Any]
     to_onnx: Callable[[Any, str, int], str] = field(compare=False)  # (graph, outputs, their number)
+    # For reasons, unless the inverse takes each output alone or is the softmax.
+    slopes: Callable[..., np.ndarray] | None = None
 
 
 def _unchanged(values: Any) -> Any:
@@ -82,7 +86,10 @@ IDENTITY = Link("identity", _unchanged, _unchanged, partial(_in_onnx, "Identity"
 MULTINOMIAL_LOGIT = Link("softmax", _softmax, _torch_softmax, partial(_in_onnx, "Softmax"))
 LOG = Link("log", _exp, _torch_exp, partial(_in_onnx, "Exp"))
 LOGIT = Link("sigmoid", _sigmoid, _torch_sigmoid, partial(_in_onnx, "Sigmoid"))
-LINKS = {link.name: link for link in (IDENTITY, MULTINOMIAL_LOGIT, LOG, LOGIT)}
+HAZARDS = Link(
+    "hazards", survival.predict, survival.torch_predict, survival.onnx_predict, survival.slopes
+)
+LINKS = {link.name: link for link in (IDENTITY, MULTINOMIAL_LOGIT, LOG, LOGIT, HAZARDS)}
 
 
 def standard_scaling(y: np.ndarray, sample_weight: np.ndarray | None) -> Scaling:
@@ -157,7 +164,7 @@ def _some_positive(y: np.ndarray) -> None:
 @dataclass(frozen=True)
 class Objective:
     name: str
-    task: str  # "classification", "multilabel" or "regression"
+    task: str  # "classification", "multilabel", "regression" or "survival"
     default_metric: str
     link: Link = IDENTITY
     scaling: Callable[[np.ndarray, np.ndarray | None], Scaling] | None = standard_scaling
@@ -172,6 +179,9 @@ class Objective:
     # What held-out errors give: "intervals" or "sets". Offsets and constraints need one of them.
     covers_with: str | None = "intervals"
     baseline: str = "the mean"  # `constant_prediction` in words
+    labels: Callable[[np.ndarray], np.ndarray] = _unchanged  # for the loss, without a scaling
+    # (y, weights, n_outputs) -> the best constant outputs, if they lie far from a network's zeros
+    start: Callable[[np.ndarray, np.ndarray | None, int], np.ndarray] | None = None
 
     @property
     def has_classes(self) -> bool:
@@ -207,7 +217,7 @@ class Objective:
     def scale_target(self, y: np.ndarray, offset: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """The target as the loss sees it."""
         if self.scaling is None:
-            return y
+            return self.labels(y)
         offset, scale = offset[: y.shape[1]], scale[: y.shape[1]]
         scaled = (y - offset) / np.where(scale, scale, 1)
         if self.scaling is log_scaling:
@@ -227,6 +237,8 @@ class Objective:
         self, y: np.ndarray, sample_weight: np.ndarray | None, n_outputs: int = 0
     ) -> np.ndarray:
         """The baseline without features (outputs): class shares, means, medians or quantiles."""
+        if self.start is not None:
+            return self.link.inverse(self.start(y, sample_weight, n_outputs))
         if self.has_classes:
             totals = np.bincount(y, sample_weight, n_outputs)
             return totals / totals.sum()
@@ -234,7 +246,7 @@ class Objective:
             return _quantile(y[:, 0], self.quantiles, sample_weight)
         if self.is_robust:
             return _quantile(y, 0.5, sample_weight)
-        return np.average(y, axis=0, weights=sample_weight)
+        return np.ma.filled(np.ma.average(np.ma.masked_invalid(y), 0, sample_weight), 0)
 
 
 def _deviance(name: str, power: float) -> Objective:
@@ -268,6 +280,17 @@ OBJECTIVES = {
         _deviance("poisson", 1.0),
         _deviance("gamma", 2.0),
         _deviance("tweedie", 1.5),
+        Objective(
+            "survival",
+            "survival",
+            "survival_log_loss",
+            HAZARDS,
+            scaling=None,
+            covers_with=None,
+            baseline="the survival curve",
+            labels=survival.labels,
+            start=survival.start_outputs,
+        ),
     )
 }
 # What the loss "log_loss" means for several labels.
@@ -296,6 +319,8 @@ def default_objective(task: str, quantiles: Sequence[float] = ()) -> Objective:
 
 def get_objective(loss: str | Callable[..., Any], task: str) -> Objective:
     """What `loss=` asks for."""
+    if task == "survival" and loss != "survival":
+        raise ValueError("A survival model has one loss, its likelihood. Leave loss unset.")
     if callable(loss):
         suited = _suited_to_function(loss, task)
         return replace(suited, name="custom", default_metric="loss", function=loss)

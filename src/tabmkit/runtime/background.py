@@ -154,6 +154,7 @@ def _sample(y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     rows, weights = np.flatnonzero(weights), weights / weights.sum()
     if len(rows) <= SAMPLE_ROWS:
         return rows, weights[rows]
+    y = np.nan_to_num(y)  # a missing label
     if y.ndim == 1:
         rarity = 1 / np.bincount(y, weights)[y[rows]]
     else:

@@ -28,6 +28,8 @@ def check_model(model: Model) -> None:
         has_terms = schema.offsets or any(len(part.encoder.ramps) for part in model.parts)
         is_plain = target.classes is None and model.calibration is None and not has_terms
         _need(is_plain and n_targets > 1, f"the {target.task} target")
+    is_timed = bool(target.knots) == (target.task == "survival")
+    _need(is_timed and (np.diff([0, *target.knots, np.inf]) > 0).all(), "the list of times")
     _check_schema(schema)
     _check_offsets(model)
     n_numbers = schema.n_numbers

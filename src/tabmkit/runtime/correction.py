@@ -37,9 +37,10 @@ def corrected(
     probabilities = members(table)
     if model.target.is_multilabel:
         scale, shift = np.ones(y.shape[1]), np.zeros(y.shape[1])
-        for at in np.flatnonzero(np.ptp(y, axis=0)):
-            both = np.stack([1 - probabilities[..., at], probabilities[..., at]], axis=-1)
-            scale[at], shifts = _fit(both, weights, y[:, at].astype(int), np.zeros((1, 1, 1)))
+        for at in np.flatnonzero((y == 0).any(0) & (y == 1).any(0)):
+            p, truth = (each[y[:, at] >= 0, ..., at] for each in (probabilities, y))
+            both = np.stack([1 - p, p], axis=-1)
+            scale[at], shifts = _fit(both, weights, truth.astype(int), np.zeros((1, 1, 1)))
             shift[at] = shifts[1] - shifts[0]
     else:
         is_second = np.arange(probabilities.shape[2]) == 1

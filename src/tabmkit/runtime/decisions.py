@@ -81,7 +81,8 @@ def best_threshold(
 
 def varied_labels(target: Target, y_true: np.ndarray, outcome: str) -> np.ndarray:
     """Whether the rows hold both answers for each label, or else at least two classes."""
-    is_varied = np.ptp(y_true.reshape(len(y_true), -1), axis=0) > 0
+    labels = y_true.reshape(len(y_true), -1)
+    is_varied = np.fmax.reduce(labels) > np.fmin.reduce(labels)
     if not is_varied.any():
         raise ValueError("The target is the same in all these rows. Give rows of each class.")
     if names := [name for name, varies in zip(target.names, is_varied, strict=True) if not varies]:

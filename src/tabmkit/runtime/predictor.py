@@ -12,6 +12,7 @@ from tabmkit.backends.native import core as native
 from tabmkit.backends.native.network import NATIVE_EMBEDDINGS
 from tabmkit.network import forward
 from tabmkit.objectives.metrics import choose_classes, choose_labels
+from tabmkit.objectives.survival import median_times, survival_at
 from tabmkit.runtime import background, conformal, decisions, drift, explanation
 from tabmkit.runtime.blocks import map_blocks
 from tabmkit.runtime.columns import Explainer
@@ -163,7 +164,8 @@ class Predictor(Model):
         -------
         ndarray of shape (rows,), (rows, targets) or (rows, quantiles)
             The likeliest class unless `with_threshold` says otherwise, or the members' weighted
-            average. A row's quantiles are sorted. A multilabel model gives 0 or 1 for each target.
+            average. A row's quantiles are sorted. A multilabel model gives 0 or 1 for each target,
+            and a survival model a risk.
         """
         if self.target.classes is not None:
             return self.target.classes[self._summarise(X, strict, self._chosen_classes)]
@@ -191,6 +193,52 @@ class Predictor(Model):
         if not self.target.n_choices:
             self._require("classification", "predict_proba", instead="predict")
         return self._summarise(X, strict, self._average)
+
+    def predict_survival(self, X: Any, times: Any, *, strict: bool = False) -> np.ndarray:
+        """Predict a survival model's chance that the event has not come by each time.
+
+        Parameters
+        ----------
+        X : dict, list of dicts, data frame or array
+            One record, several records, or a table.
+        times : number or array-like of shape (times,)
+            In the unit of training's times. After its last event, the curves stay level.
+        strict : bool, default=False
+            Whether a level that training never saw raises a `ValueError`.
+
+        Returns
+        -------
+        ndarray of shape (rows, times), or (rows,) for one number
+            Each row's curve, which is 1 at time 0 and never rises.
+        """
+        self._require("survival", "predict_survival", instead="predict")
+        at = np.asarray(times)
+        if at.dtype.kind not in "iuf" or at.ndim > 1 or not (at >= 0).all():
+            raise ValueError(f"times must be numbers from 0 up, such as [365, 730], not {times!r}.")
+        positions = self.target.positions(at.reshape(1, -1))
+        curves = self._summarise(
+            X, strict, lambda *chunk: survival_at(self._average(*chunk), positions)
+        )
+        return curves if at.ndim else curves[:, 0]
+
+    def predict_median(self, X: Any, *, strict: bool = False) -> np.ndarray:
+        """Predict the time at which a survival model's curve falls to a half.
+
+        Parameters
+        ----------
+        X : dict, list of dicts, data frame or array
+            One record, several records, or a table.
+        strict : bool, default=False
+            Whether a level that training never saw raises a `ValueError`.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            Infinite where the curve is still above a half at training's last event.
+        """
+        self._require("survival", "predict_median", instead="predict")
+        knots = self.target.knots
+        return self._summarise(X, strict, lambda *chunk: median_times(self._average(*chunk), knots))
 
     def predict_members(self, X: Any, *, strict: bool = False) -> np.ndarray:
         """Predict with each member of the ensemble.

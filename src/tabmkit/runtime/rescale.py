@@ -106,6 +106,8 @@ def _link_slopes(
         explained = (means * is_explained).sum(axis=-1, keepdims=True)
         slopes = explained * (is_explained - means / means.sum(axis=-1, keepdims=True))
         term_slopes[..., -2] = slopes[..., -1]
+    elif objective.link.slopes is not None:
+        slopes = objective.link.slopes(_secant, *raw, is_explained)
     else:
         slopes = _secant(objective.link.inverse, *raw) * is_explained * part.target_scale
         term_slopes[..., -2] = 1

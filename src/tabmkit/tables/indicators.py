@@ -12,7 +12,7 @@ import numpy as np
 from tabmkit.io.cells import Cells
 from tabmkit.io.frames import only_column, python_values
 from tabmkit.io.names import MAX_CLASSES, listing, shown
-from tabmkit.io.spelling import is_null
+from tabmkit.io.spelling import MISSING_WORDS, is_null
 from tabmkit.tables.kinds.base import refuse_target_rows
 from tabmkit.tables.levels import LevelIndex, exact_level
 from tabmkit.tables.typed import UNSEEN
@@ -23,28 +23,38 @@ _WORDS = {
 }
 _TAG = re.compile("|".join(rf"{quote}(?:[^{quote}\\]|\\.)*+{quote}" for quote in "\"'"))
 _LIST = re.compile(rf"\s*+\[(?:\s*+(?:{_TAG.pattern})\s*+,?)*+\s*+\]\s*+")
+_REMEDY = (
+    "A classifier with several targets is multilabel, so each cell must be 0 or 1, true or false, "
+    "or yes or no. Give tags as a set for each row. For targets with other classes, fit one model "
+    "for each."
+)
 
 
-def read_indicator(name: str, cells: Cells) -> np.ndarray:
-    """0 or 1 as float64 (rows)."""
+def indicator_values(cells: Cells) -> np.ndarray:
+    """For each distinct value: 0 or 1, NaN if it is missing, and -1 for anything else."""
+    return np.array([*map(_meaning, cells.distinct.values)], np.float64)
+
+
+def read_indicator(name: str, cells: Cells, remedy: str = _REMEDY) -> np.ndarray:
+    """0, 1 or NaN as float64 (rows)."""
     distinct = cells.distinct
-    values = np.array([_meaning(value) for value in distinct.values], np.float64)[distinct.index]
-    if (is_bad := np.isnan(values)).any():
+    values = indicator_values(cells)[distinct.index]
+    if (is_bad := values < 0).any():
         value = distinct.values[distinct.index[is_bad.argmax()]]
-        is_missing = is_null(value) or not str(value).strip()
-        refuse_target_rows(
-            name,
-            is_bad,
-            "is missing" if is_missing else f"holds {shown(value)}",
-            "A classifier with several targets is multilabel, so each cell must be 0 or 1, true or "
-            "false, or yes or no. Give tags as a set for each row. For targets with other "
-            "classes, fit one model for each.",
-        )
+        refuse_target_rows(name, is_bad, f"holds {shown(value)}", remedy)
     return values
 
 
+def check_missing_labels(names: Sequence[str], y: np.ndarray) -> None:
+    """Where people tick only what applies, a blank means 0."""
+    for name, values in zip(names, y.T, strict=True):
+        remedy = "It has no 0 either. Write 0 where it does not apply: a gap means unknown."
+        refuse_target_rows(name, np.isnan(values) & (0 not in values), "is missing", remedy)
+
+
 def _meaning(value: Any) -> float:
-    return _WORDS.get(str(value).strip().lower(), np.nan)
+    word = "" if is_null(value) else str(value).strip().lower()
+    return _WORDS.get(word, np.nan if word in MISSING_WORDS else -1)
 
 
 class Tags(NamedTuple):
@@ -100,7 +110,7 @@ def read_tags(y: Any, is_expected: bool) -> Tags | None:
 def _are_tags(rows: list[Any], is_expected: bool) -> bool:
     columns = [set(map(exact_level, column)) for column in zip(*rows, strict=True)]
     words = set().union(*columns)
-    if not any(np.isnan(_meaning(word)) for word in words - {""}):
+    if not any(_meaning(word) < 0 for word in words - {""}):
         return False
     return is_expected or (isinstance(rows[0][0], str) and len(words) < sum(map(len, columns)))
 

@@ -39,7 +39,8 @@ from tabmkit.io.spelling import (
     is_null,
     level_of,
 )
-from tabmkit.tables.indicators import Tags, read_indicator, read_tags
+from tabmkit.tables.events import EVENT_REMEDY, check_not_survival, event_comes_first, find_knots
+from tabmkit.tables.indicators import Tags, check_missing_labels, read_indicator, read_tags
 from tabmkit.tables.kinds.base import refuse_target_rows, rows_renumbered
 from tabmkit.tables.kinds.category import holds_versions, looks_like_codes
 from tabmkit.tables.kinds.number import NumberColumn, are_whole, clock_of, number_reader
@@ -59,7 +60,7 @@ class _TargetColumn(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    task: str  # "classification", "multilabel" or "regression"
+    task: str  # "classification", "multilabel", "regression" or "survival"
     names: tuple[str, ...]
     classes: np.ndarray | None  # sorted, as given; only in "classification"
     is_vector: bool  # y was one-dimensional
@@ -68,6 +69,7 @@ class Target:
     are_whole: tuple[bool, ...] = ()  # and its `is_whole`
     domain: str = "real"  # or "non-negative" or "positive", if the loss demands it
     tags_column: str | None = None  # the name of y, if it listed each row's tags
+    knots: tuple[float, ...] = ()  # in "survival": the times at which a model gives its curve
 
     @property
     def is_multilabel(self) -> bool:
@@ -81,6 +83,8 @@ class Target:
     @property
     def output_names(self) -> np.ndarray:
         """What each of a model's outputs stands for, unless they are quantiles."""
+        if self.knots:
+            return np.array(["risk", *(f"survival_{knot:.10g}" for knot in self.knots)])
         return np.array(self.names) if self.classes is None else self.classes
 
     @property
@@ -90,12 +94,17 @@ class Target:
     @property
     def is_scalar(self) -> bool:
         """Whether a prediction is the first output alone, without an axis."""
-        return self.classes is None and self.is_vector
+        return bool(self.knots) or (self.classes is None and self.is_vector)
 
     @property
     def n_choices(self) -> int:
         """Among how many classes, or answers for a label, it chooses. 0 in regression."""
         return 2 * self.is_multilabel if self.classes is None else len(self.classes)
+
+    def positions(self, times: np.ndarray) -> np.ndarray:
+        """j at the j-th knot, and one more after the last."""
+        n = len(self.knots)
+        return np.interp(times, (0, *self.knots), range(n + 1), right=n + 1)
 
     def read(self, y: Any, rows: np.ndarray | None = None, *, strict: bool = True) -> np.ndarray:
         """int64 class indices (rows), or float64 (rows, targets), of `rows` or of all.
@@ -107,8 +116,10 @@ class Target:
                 return _tags_of(tags, rows).indicators(self.names)
         columns, is_vector = _columns_of(y, are_labels=self.classes is not None)
         names = [column.name for column in columns]
+        if self.knots and set(map(fold, self.names)) != set(map(fold, names)):
+            columns = _time_then_event(columns)
         # One name in common shows that both sides have names, so the others must be there too.
-        if len(names) > 1 and set(map(fold, self.names)) & set(map(fold, names)):
+        elif len(names) > 1 and set(map(fold, self.names)) & set(map(fold, names)):
             columns = [columns[position] for position in locate(self.names, names)]
         with rows_renumbered(0 if is_vector else as_frame(y).rows_before), rows_renumbered(rows):
             return self._encode(_rows_of(columns, rows), strict)
@@ -124,6 +135,7 @@ class Target:
             "are_whole": list(self.are_whole),
             "domain": self.domain,
             "tags_column": self.tags_column,
+            "knots": list(self.knots),
         }
         return stored | ({} if self.classes is None else stored_classes(self.classes)), {}
 
@@ -134,7 +146,7 @@ class Target:
         classes = loaded_classes(stored) if "classes" in stored else None
         names, domain = tuple(stored["names"]), stored.get("domain", "real")
         spellings: dict[str, Any] = {
-            key: tuple(stored.get(key, ())) for key in ("decimals", "clocks", "are_whole")
+            key: tuple(stored.get(key, ())) for key in ("decimals", "clocks", "are_whole", "knots")
         }
         target = cls(
             stored["task"], names, classes, stored["is_vector"], domain=domain, **spellings
@@ -151,6 +163,12 @@ class Target:
             return class_indices(*columns[0], self.classes, strict)
         if self.is_multilabel:
             return np.column_stack([read_indicator(name, cells) for name, cells, _ in columns])
+        if self.task == "survival":
+            times, (name, cells, _) = self._values(0, columns[0]), columns[1]
+            refuse_target_rows(columns[0].name, times < 0, "is negative", "Times start at 0.")
+            events = read_indicator(name, cells, EVENT_REMEDY)
+            refuse_target_rows(name, np.isnan(events), "is missing (NaN)")
+            return np.column_stack([times, events, self.positions(times)])
         target = self if strict else replace(self, domain="real")
         return np.column_stack([target._values(at, column) for at, column in enumerate(columns)])
 
@@ -222,13 +240,13 @@ def infer_target(
     y: Any, task: str, *, rows: np.ndarray | None = None, domain: str = "real"
 ) -> tuple[Target, np.ndarray]:
     """Learn the target from `rows` alone, and return those rows encoded."""
-    if task not in ("classification", "multilabel", "regression"):
+    if task not in ("classification", "multilabel", "regression", "survival"):
         raise ValueError(f"The task must be 'classification' or 'regression', not {task!r}.")
     if task == "multilabel" and (tags := _find_tags(y)):
         target = Target(task, _tags_of(tags, rows).labels(), None, False, tags_column=tags.name)
         return target, target.read(y, rows)
     columns, is_vector = _columns_of(y, are_labels=task == "classification")
-    columns = _rows_of(columns, rows)
+    columns = _rows_of(_time_then_event(columns) if task == "survival" else columns, rows)
     target = Target(task, tuple(column.name for column in columns), None, is_vector, domain=domain)
     if task == "classification" and len(columns) > 1:
         raise ValueError(
@@ -241,15 +259,25 @@ def infer_target(
             target = replace(target, classes=find_classes(name, cells, getattr(y, "dtype", None)))
             return target, target._encode(columns)
         if target.is_multilabel:
+            check_missing_labels(target.names, values := target._encode(columns))
+            return target, values
+        if task == "survival":
+            target = replace(target, decimals=tuple(map(_decimal_mark, columns)))
+            target = replace(target, knots=find_knots(target.names, target._encode(columns)))
             return target, target._encode(columns)
         clocks = tuple(clock_of(column.name, column.cells) for column in columns)
         target = replace(target, decimals=tuple(map(_decimal_mark, columns)), clocks=clocks)
         values = target._encode(columns)
+    check_not_survival(target.names, values, _is_structured(y))
     return replace(target, are_whole=tuple(map(are_whole, values.T))), values
 
 
 def _find_tags(y: Any, *, is_expected: bool = False) -> Tags | None:
     return read_tags(y, is_expected) if may_hold_lists(y) else None
+
+
+def _time_then_event(columns: list[_TargetColumn]) -> list[_TargetColumn]:
+    return columns[::-1] if event_comes_first([each.cells for each in columns]) else columns
 
 
 def _tags_of(tags: Tags, rows: np.ndarray | None) -> Tags:
@@ -268,7 +296,7 @@ def _columns_of(y: Any, *, are_labels: bool = False) -> tuple[list[_TargetColumn
     if type(y).__module__.startswith("pandas") and not hasattr(y, "iloc"):
         y = sys.modules["pandas"].Series(y)  # NumPy would lose an Index's or a Categorical's type.
     y = collected(y)
-    if is_vector := not is_table(y):
+    if is_vector := not (is_table(y) or _is_structured(y)):
         columns = [_TargetColumn(*as_column("y", y))]
     else:
         frame = as_frame(y)
@@ -282,6 +310,10 @@ def _columns_of(y: Any, *, are_labels: bool = False) -> tuple[list[_TargetColumn
         name, cells, spelling = columns[0]
         columns = [_TargetColumn(name, label_cells(name, y, cells), spelling)]
     return columns, is_vector
+
+
+def _is_structured(y: Any) -> bool:
+    return isinstance(y, np.ndarray) and len(y.dtype.names or ()) > 1
 
 
 def _decimal_mark(column: _TargetColumn) -> str | None:

@@ -10,6 +10,7 @@ from torch.nn import functional
 from tabmkit.backends.torch.devices import default_device
 from tabmkit.objectives.head import Head
 from tabmkit.objectives.objective import LARGEST_LOG, Objective
+from tabmkit.objectives.survival import hazard_logits
 
 # (outputs (n, d_out), target) -> (n) losses. The target is class indices (n), or (n, targets).
 LossFunction = Callable[[Tensor, Tensor], Tensor]
@@ -67,10 +68,23 @@ def _deviance(objective: Objective, outputs: Tensor, target: Tensor) -> Tensor:
     return 2 * ((b * x).exp() / b - target * (a * x).exp() / a + target**b / (a * b))
 
 
+def _binary_cross_entropy(_: Objective, outputs: Tensor, target: Tensor) -> Tensor:
+    return (functional.softplus(outputs) - target.nan_to_num() * outputs) * ~target.isnan()
+
+
+def _survival(_: Objective, outputs: Tensor, target: Tensor) -> Tensor:
+    logits, position = hazard_logits(outputs), target[:, 1:]
+    event = target[:, :1] * position.ceil().clamp(min=1)  # its interval, counted from 1
+    starts = torch.arange(logits.shape[1], device=logits.device)
+    at_risk = (torch.maximum(event, position) - starts).clamp(0, 1)
+    return (at_risk * functional.softplus(logits) - (event == starts + 1) * logits).sum(1)
+
+
 # By the objective's name.
 LOSSES: dict[str, Callable[[Objective, Tensor, Tensor], Tensor]] = {
     "log_loss": lambda _, x, y: functional.cross_entropy(x, y, reduction="none"),
-    "binary_cross_entropy": lambda _, x, y: functional.softplus(x) - y * x,
+    "binary_cross_entropy": _binary_cross_entropy,
+    "survival": _survival,
     "brier": _brier,
     "mse": lambda _, x, y: (x - y).square(),
     "mae": lambda _, x, y: (x - y).abs(),

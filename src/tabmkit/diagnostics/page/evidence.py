@@ -9,6 +9,7 @@ from tabmkit.diagnostics.page import figures
 from tabmkit.diagnostics.page.reasons import describe_reasons
 from tabmkit.fitting.scoring import model_metric
 from tabmkit.objectives.metrics import choose_classes, choose_labels, metrics_for
+from tabmkit.objectives.survival import kaplan_meier, survival_at
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.runtime.scores import Scored
@@ -17,7 +18,7 @@ from tabmkit.tables.profile import sample_rows
 
 MAX_ROWS = 20_000
 MAX_TARGETS = 6
-N_BARS = 20
+N_BARS, N_RISK_GROUPS = 20, 4
 # Shuffling costs columns x rows x repeats predictions, so large models get fewer of the last two.
 MULTIPLICATIONS_FOR_IMPORTANCE = 3e11
 MULTIPLICATIONS_PER_INPUT = 2000  # about as slow as encoding and embedding one value
@@ -27,6 +28,7 @@ FEWEST_SHUFFLED_ROWS, MOST_SHUFFLED_ROWS, MOST_REPEATS = 100, 2000, 5
 def describe_errors(scored: Scored) -> dict[str, Any]:
     rows = sample_rows(len(scored.table), MAX_ROWS)
     describe = _describe_classes if scored.predictor.target.n_choices else _describe_values
+    describe = _describe_curves if scored.predictor.target.knots else describe
     return {"n_rows": len(rows)} | describe(
         scored.predictor, scored.y_true[rows], scored.y_pred[rows]
     )
@@ -85,27 +87,43 @@ def _describe_classes(
         is_true, is_chosen = (each[:, None] == np.arange(len(classes)) for each in (y_true, chosen))
     names = predictor.target.names if classes is None else classes
     n_true, n_right = is_true.sum(0), (is_true & is_chosen).sum(0)
+    is_given = np.broadcast_to(~np.isnan(y_true.reshape(len(y_true), -1)), is_true.shape)
+    n_given = is_given.sum(0)
     with np.errstate(invalid="ignore"):
         shares = (
-            is_true.mean(0),
-            probabilities.mean(0),
-            n_right / is_chosen.sum(0),
+            n_true / n_given,
+            probabilities.sum(0, where=is_given) / n_given,
+            n_right / (is_chosen & is_given).sum(0),
             n_right / n_true,
         )
     shown = np.argsort(-n_true, kind="stable")
     if classes is None:
-        plot = figures.calibration(probabilities.ravel(), is_true.ravel())
+        plot = figures.calibration(probabilities[is_given], is_true[is_given])
     elif len(classes) == 2:
         plot, shown = figures.calibration(probabilities[:, 1], is_true[:, 1]), np.array([1])
     else:
         plot = figures.calibration(probabilities.max(1), chosen == y_true)
-    shown = shown[(n_true[shown] > 0) & (n_true[shown] < len(y_true))][: len(figures.COLOURS)]
+    shown = shown[(n_true[shown] > 0) & (n_true < n_given)[shown]][: len(figures.COLOURS)]
     return {
         "calibration": plot,
         "classes": list(zip(names, n_true, *shares, strict=True)),
         "ranked": [(names[at], colour) for at, colour in zip(shown, figures.COLOURS, strict=False)],
-        "ranking": figures.ranking(*(a[:, shown].T for a in (probabilities, is_true, is_chosen))),
+        "ranking": figures.ranking(
+            *([a[is_given[:, at], at] for at in shown] for a in (probabilities, is_true, is_chosen))
+        ),
     }
+
+
+def _describe_curves(
+    predictor: Predictor, y_true: np.ndarray, prediction: np.ndarray
+) -> dict[str, Any]:
+    groups = np.array_split(prediction[:, 0].argsort(), min(N_RISK_GROUPS, len(y_true)))
+    curves = []
+    for rows in groups:
+        times = np.linspace(0, y_true[rows, 0].max(), figures.MAX_CURVE_POINTS)
+        mean = survival_at(prediction[rows].mean(0)[None], predictor.target.positions(times)[None])
+        curves.append((times, mean[0], kaplan_meier(y_true[rows], None, times)))
+    return {"curves": figures.survival(curves)}
 
 
 def _describe_values(

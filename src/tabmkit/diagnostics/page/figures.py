@@ -80,7 +80,7 @@ def calibration(probability: np.ndarray, happened: np.ndarray) -> str:
     return _as_image(figure)
 
 
-def ranking(probabilities: np.ndarray, are_true: np.ndarray, are_chosen: np.ndarray) -> str:
+def ranking(probabilities: list[Any], are_true: list[Any], are_chosen: list[Any]) -> str:
     """Each argument has a row for each class, which gets a line in each of three panels."""
     figure, (roc, recalls, lift) = new_figure(3)
     figure.set_size_inches(9.6, 3.1)
@@ -119,6 +119,16 @@ def quantile_calibration(y_true: np.ndarray, prediction: np.ndarray, levels: np.
     figure, (panel,) = new_figure(1)
     _plot_shares(panel, levels, (y_true <= prediction).mean(0), np.array(len(y_true)))
     label(panel, "quantile level", "share of rows at or below it")
+    return _as_image(figure)
+
+
+def survival(groups: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> str:
+    """For each group of rows: times, its mean predicted curve, and Kaplan-Meier's."""
+    figure, (panel,) = new_figure(1)
+    for (times, predicted, observed), colour in zip(groups, COLOURS, strict=False):
+        panel.plot(times, predicted, "--", color=colour, linewidth=1.3)
+        panel.step(times, observed, where="post", color=colour, linewidth=1)
+    label(panel, "time", "share without the event")
     return _as_image(figure)
 
 

@@ -2,6 +2,7 @@
 
 import json
 from os import PathLike
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +90,10 @@ def _add_values(g: Graph, average: Value, model: Model) -> None:
         g.output("prediction", g("Gather", average, 0, axis=1), np.float64)
     else:
         g.output("prediction", average, np.float64, n_outputs)
-    described = {"targets": model.target.names} | ({"quantiles": quantiles} if quantiles else {})
+    if knots := model.target.knots:
+        g.output("survival", g("Slice", average, [1], [n_outputs], [1]), np.float64, len(knots))
+    described: dict[str, Any] = {"times": knots} if knots else {}
+    described |= {"targets": model.target.names} | ({"quantiles": quantiles} if quantiles else {})
     onnx.helper.set_model_props(g.model, {key: json.dumps(v) for key, v in described.items()})
 
 
