@@ -10,7 +10,6 @@ import tabmkit
 from tabmkit import TabMClassifier, TabMRegressor
 from tabmkit.fitting.dataset import read_dataset
 from tabmkit.fitting.lineage import certainly_new, hold_out
-from tabmkit.tables.new_levels import with_new_levels
 
 RELEASE = Path(__file__).parents[1] / "release" / "0.1.0"
 SMALL = {"k": 2, "d_block": 32, "n_blocks": 2, "max_epochs": 12, "random_state": 0, "n_jobs": 1}
@@ -72,7 +71,7 @@ def test_one_seed_gives_one_update_on_any_threads(bag):
 
 def held_out_rows(model, X, y, **given):
     old = model.predictor_
-    known = with_new_levels(old.schema, X), old.target
+    known = old.schema, old.target
     dataset = read_dataset(X, y, "regression", known=known, **given)
     fold = hold_out(dataset, is_new := certainly_new(old, dataset.sample), 0)
     return fold, is_new[fold.validation].all()

@@ -61,7 +61,7 @@ def draw_encoder(rng, table, n_levels):
     for columns in singles + [(1, 0)] * (len(n_levels) > 1):
         keys = np.unique(lookup_keys(table.codes[:8], columns))
         values = rng.normal(size=(len(keys) + 1, rng.integers(1, 4))).astype(np.float32)
-        lookups.append(Lookup(columns, keys, values))
+        lookups.append(Lookup(columns, keys, values, np.zeros((4, values.shape[1]))))
     levels = [
         Levels((column,), rng.integers(-1, n, n + 1, dtype=np.int32), n)
         for column, n in enumerate(n_levels)

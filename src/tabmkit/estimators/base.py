@@ -77,6 +77,7 @@ class TabMEstimator(FittedMixin, BaseEstimator):
         verbose: int = 0,
         category_statistics: bool | None = None,
         text_features: Sequence[str | int] | None = None,
+        min_support: int = 3,
     ) -> None:
         self.preset = preset
         self.variant = variant
@@ -118,6 +119,7 @@ class TabMEstimator(FittedMixin, BaseEstimator):
         self.verbose = verbose
         self.category_statistics = category_statistics
         self.text_features = text_features
+        self.min_support = min_support
 
     def set_params(self, **params: Any) -> Self:
         refuse_catboost_names(params, ValueError)
@@ -262,7 +264,7 @@ class TabMEstimator(FittedMixin, BaseEstimator):
 
     def _update(self, X: Any, y: Any, given: dict[str, Any]) -> Self:
         old, options, budget = self._predictor(), self._options(), Budget.start(self.time_limit)
-        given = given | {"class_weight": self.class_weight}
+        given = given | {"class_weight": self.class_weight, "min_support": self.min_support}
         newer = copy.copy(self)
         newer.__dict__.pop("oof_predictions_", None)
         updated = update_model(old, X, y, given, options, budget)
@@ -300,7 +302,7 @@ class TabMEstimator(FittedMixin, BaseEstimator):
                 "class_weight weights a row by its one class, but a multilabel row has several. "
                 "Use sample_weight, or with_threshold for rare labels."
             )
-        return read_dataset(X, y, task, **reading, **given)
+        return read_dataset(X, y, task, min_support=self.min_support, **reading, **given)
 
     def _options(self, callback: Any = None) -> FitOptions:
         self._validate_params()

@@ -53,6 +53,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     **{name: [*allowed, None] for name, allowed in SETTINGS.items()},
     "categorical_features": ["array-like", None],
     "text_features": ["array-like", None],
+    "min_support": [_COUNT],
     "class_weight": [HasMethods(["items"]), StrOptions({"balanced"}), None],
     "exposure": [str, Integral, None],
     "offset": [str, Integral, None],

@@ -108,6 +108,9 @@ verbose : int, default=0
 category_statistics : bool, default=None
     Whether categories with many levels also get counts and target means, as do numbers whose
     exact values matter, such as codes. None turns them on, except in "paper".
+min_support : int, default=3
+    The fewest training rows, or groups, behind a level, word or target mean that the model keeps.
+    Rarer ones count as unseen, so that its files do not show them. 1 keeps them all.
 exposure : str or int, default=None
     The name or position of a column of X, such as the years insured, by which the predicted rate
     is multiplied. It needs a loss with a log link, and is not a feature.

@@ -6,7 +6,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, groupby, pairwise
 from typing import Any, NamedTuple
@@ -134,8 +134,8 @@ class Encoder:
                 raise ValueError(f"one of the {feature.name} does not fit the rest of the model")
 
 
-def _owners(schema: Schema, part: str) -> list[int]:
-    return [at for at, column in enumerate(schema.columns) for _ in getattr(column, part)]
+def _owners(schema: Schema, part: str) -> dict[int, int]:
+    return {slot: at for at, column in enumerate(schema.columns) for slot in getattr(column, part)}
 
 
 def _unpack(kind: type[Feature], tensors: Mapping[str, np.ndarray]) -> list[Feature]:
@@ -167,7 +167,7 @@ class Fitted:
 
     @classmethod
     def of(cls, learnt: Iterable[Learnt], training: Training) -> "Fitted":
-        learnt = sorted(learnt, key=lambda each: BLOCKS.index(type(each.feature)))
+        learnt = list(learnt)
         encoder = Encoder(tuple(each.feature for each in learnt))
         own = {at: each.own for at, each in enumerate(learnt) if each.own is not None}
         is_shared = training.is_sample and not (training.groups is None and training.times is None)
@@ -193,10 +193,20 @@ def fit_encoder(training: Training) -> Fitted:
 
 def extend_encoder(encoder: Encoder, every_row: Training, inputs: Inputs) -> Fitted:
     """For a refit, with the same inputs. `every_row` holds the rows that `encoder` was fitted on,
-    whose `inputs` are given, and then the validation rows."""
-    more = encoder.transform(every_row.table.take(slice(len(inputs.numeric), None)))
-    joined = Inputs(*map(np.concatenate, zip(inputs, more, strict=True)))
-    return Fitted(encoder, joined, Further(encoder, {}))
+    whose `inputs` are given, and then the validation rows, which its statistics now count too."""
+
+    def recounted(rows: Training) -> Fitted:
+        again = (f.widened(rows) if f.knows_targets else Learnt(f) for f in encoder.features)
+        return Fitted.of(again, rows)
+
+    if encoder.knows_targets and not every_row.left_out:
+        return recounted(every_row)
+    later = every_row.take(slice(len(inputs.numeric), None))
+    if not len(later.table):
+        return Fitted(encoder, inputs, Further(encoder, {}))
+    more = recounted(replace(later, left_out=1))
+    joined = Inputs(*map(np.concatenate, zip(inputs, more.inputs, strict=True)))
+    return replace(more, inputs=joined)
 
 
 @dataclass(frozen=True)
@@ -210,35 +220,38 @@ class Widened(Fitted):
 def widen_encoder(
     old: Encoder, training: Training, every_row: Training | None = None, *, left_out: float = 0
 ) -> Widened:
-    """For an update. Old inputs keep their meaning.
+    """For an update. Old inputs keep their meaning, and whatever else a fresh encoder would
+    learn from these rows is added.
 
     Statistics of the target come from `training` alone, and all else from `every_row`, which
     adds the held-out rows. `left_out` is the share of the old model's rows that these lack.
     """
-    every_row = every_row or training
-    learnt = [
-        Learnt(f) if f.knows_targets and left_out > 0.5 else f.widened(rows)
-        for f in old.features
-        for rows in [training if f.knows_targets else every_row]
-    ]
-    fitted = Fitted.of(learnt, training)
-    places = {_identity(f): (f, place) for f, place in zip(old.features, old.slices, strict=True)}
+    given: dict[str, Any] = {
+        "known": old.features,
+        "left_out": left_out,
+    }
+    training, every_row = replace(training, **given), replace(every_row or training, **given)
+    learnt: list[Learnt] = []
     origins: dict[str, list[int]] = {kind.gives: [] for kind in BLOCKS}
-    is_changed = np.zeros(len(table := every_row.table), bool)
-    for feature in fitted.encoder.features:
-        before, place = places.get(_identity(feature), (None, slice(0, 0)))
-        n_new = feature.width - (place.stop - place.start)
-        origins[feature.gives] += [*range(place.start, place.stop), *[-1] * n_new]
-        if before is None or n_new:
-            is_changed |= feature.gives != "one_hot" or (
-                feature.transform(table)[:, 0] >= feature.width - n_new
-            )
+    is_changed = np.zeros(len(every_row.table), bool)
+    for kind in BLOCKS:
+        rows = training if kind.knows_targets else every_row
+        block = []
+        for feature, place in zip(old.features, old.slices, strict=True):
+            if type(feature) is kind:
+                block.append((feature.widened(rows), feature, range(place.start, place.stop)))
+        known = {feature.columns for _, feature, _ in block}
+        fresh = (new for new in kind.fit(rows) if new.feature.columns not in known)
+        for new, before, kept in [*block, *((new, None, range(0)) for new in fresh)]:
+            learnt.append(new)
+            origins[kind.gives] += [*kept, *[-1] * (new.feature.width - len(kept))]
+            if kind.gives == "one_hot":
+                is_changed |= new.feature.transform(every_row.table)[:, 0] >= len(kept)
+            else:
+                is_changed |= before is None if kind.knows_targets else new.feature is not before
+    fitted = Fitted.of(learnt, training)
     return Widened(
         **vars(fitted),
         origins={what: np.array(each, np.intp) for what, each in origins.items()},
         has_changed=bool(is_changed.mean() >= LEAST_SHARE_CHANGED),
     )
-
-
-def _identity(feature: Feature) -> tuple[str, tuple[int, ...]]:
-    return feature.name, feature.columns

@@ -1,7 +1,7 @@
 """What every kind of feature offers, and what it learns from."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -40,13 +40,15 @@ class EncoderSettings:
 class Signal(NamedTuple):
     """The training rows' target as numbers to average, such as class indicators."""
 
+    outputs: np.ndarray  # the class or the target that each column is of
     values: np.ndarray  # float64 (rows, columns)
     weights: np.ndarray | None = None  # with a mean of 1
     groups: np.ndarray | None = None  # each row's group, as an index
     times: np.ndarray | None = None  # each row's time, as a rank
 
     def take(self, rows: np.ndarray) -> "Signal":
-        return Signal(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
+        parts = (None if part is None else part[rows] for part in self[1:])
+        return Signal._make([self.outputs, *parts])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,28 +66,65 @@ class Training:
     is_robust: bool = False  # whether the loss heeds the targets' ranks more than their sizes
     is_sample: bool = False  # of more rows to train on, which share its groups and times
     directions: Mapping[int, int] = field(default_factory=dict)  # 1 or -1, by constrained number
+    min_support: int = 1  # a stored statistic comes from at least this many rows, or groups
+    # In an update: the old features, and the share of their rows that these lack.
+    known: tuple["Feature", ...] = ()
+    left_out: float = 0
 
-    def signal(self, most: int) -> Signal:
-        """What target statistics average: the first targets, or the most frequent classes."""
-        y, weights = self.y, self.weights
+    def take(self, rows: slice) -> Self:
+        columns = {name: getattr(self, name) for name in ("y", "weights", "groups", "times")}
+        taken: dict[str, Any] = {name: v[rows] for name, v in columns.items() if v is not None}
+        return replace(self, table=self.table.take(rows), **taken)
+
+    def outputs(self, most: int) -> np.ndarray:
+        """The first targets, or the most frequent classes."""
+        if self.y.ndim == 2:
+            return np.arange(self.y.shape[1])[:most]
+        return np.argsort(-np.bincount(self.y, minlength=2), stable=True)[:-1][:most]
+
+    def outputs_like(self, means: np.ndarray) -> np.ndarray:
+        """The outputs that these rows' inputs are means of, which formats 1 and 2 did not say."""
+        if self.y.ndim == 2:
+            return np.arange(means.shape[1])
+        sums = np.array([np.bincount(self.y, each - each.mean()) for each in means.T])
+        return (sums / np.sqrt(np.bincount(self.y).clip(1))).argmax(1)
+
+    def signal(self, outputs: np.ndarray) -> Signal:
+        values = self.y[:, outputs] if self.y.ndim == 2 else self.y[:, None] == outputs
         if self.is_robust:
-            values = np.column_stack([_midranks(each) for each in y.T[:most]])
-        elif y.ndim == 2:
-            values = y[:, :most]
-        else:
-            values = y[:, None] == np.argsort(-np.bincount(y, minlength=2), stable=True)[:-1][:most]
+            values = np.column_stack([_midranks(each) for each in values.T])
+        weights = self.weights
         weights = None if weights is None else (weights / weights.mean()).astype(np.float32)
-        return Signal(values.astype(np.float64), weights, self.groups, self.times)
+        return Signal(outputs, values.astype(np.float64, "C"), weights, self.groups, self.times)
+
+    def numbers(self, column: int) -> np.ndarray:
+        """A number's values in these rows, and any that the old features remember."""
+        x, remembered = self.table.numbers[:, column], self._landmarks.get(column)
+        return np.append(x, remembered) if remembered else np.ascontiguousarray(x)
 
     @cached_property
     def spans(self) -> list["Span"]:
         """For each number. Of a constraint or an offset, the network may see only the gaps."""
-        x, hidden = self.table.numbers, [*self.directions, *self.schema.offsets.slots]
-        low, high = np.fmin.reduce(x), np.fmax.reduce(x)
-        n_low, n_high, n_gaps = (each.sum(0) for each in (x == low, x == high, np.isnan(x)))
-        n_values = np.where(low < high, 2 + (n_low + n_high + n_gaps < len(x)), n_low > 0)
-        n_values[hidden] = n_values[hidden].clip(max=1)
-        return list(map(Span, low, high, n_values, n_low >= n_high, n_gaps > 0))
+        hidden = {*self.directions, *self.schema.offsets.slots}
+        hidden.update(at for each in self.known if each.gives == "ramps" for at in each.columns)
+        spans = []
+        for column in range(self.table.numbers.shape[1]):
+            x = self.numbers(column)
+            low, high = np.fmin.reduce(x), np.fmax.reduce(x)
+            n_low, n_high, n_gaps = (
+                int(np.count_nonzero(c)) for c in (x == low, x == high, x != x)
+            )
+            is_varied = low < high and column not in hidden
+            n_values = 2 + (n_low + n_high + n_gaps < len(x)) if is_varied else min(n_low, 1)
+            spans.append(Span(low, high, n_values, n_low >= n_high, n_gaps > 0))
+        return spans
+
+    @cached_property
+    def _landmarks(self) -> dict[int, list[float]]:
+        found: dict[int, list[float]] = {}
+        for feature in self.known:
+            found.setdefault(feature.columns[0], []).extend(feature.landmarks)
+        return found
 
 
 class Span(NamedTuple):
@@ -106,7 +145,7 @@ class Folds:
     outside its fold, which holds its whole group, and from earlier periods if there are times."""
 
     def __init__(self, signal: Signal, n_folds: int, n_periods: int, rng: np.random.Generator):
-        values, _, groups, times = signal
+        _, values, _, groups, times = signal
         if groups is None and times is None:
             groups = np.arange(len(values))
         if groups is not None:
@@ -160,6 +199,11 @@ class Feature:
     def ranges(self) -> np.ndarray:
         """Each numeric input's lowest and highest value (width, 2)."""
         raise NotImplementedError
+
+    @property
+    def landmarks(self) -> Sequence[float]:
+        """Values that its number took, which an update's rows may lack."""
+        return ()
 
     def transform(self, table: TypedTable) -> np.ndarray:
         """(rows, width), or for one-hot columns the one that is set (rows, 1)."""

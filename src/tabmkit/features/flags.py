@@ -22,38 +22,55 @@ class Flag(Feature):
     threshold: float
     codes: tuple[int, ...]  # at or below, above, missing
     cardinality: int
+    seen: tuple[float, ...] = (0.0, 0.0)  # the lowest and the highest value, for an update
 
     @classmethod
     def fit(cls, training: Training) -> Iterator[Learnt]:
-        for at, (low, high, n_values, is_mostly_low, has_gaps) in enumerate(training.spans):
-            threshold, codes, width = 0.0, (ABSENT, ABSENT), 0
-            if n_values == 2:
-                threshold = float(min(low / 2 + high / 2, np.nextafter(high, low)))
-                width = training.settings.binary_columns
-                codes = (0, 1) if width > 1 else (ABSENT, 0) if is_mostly_low else (0, ABSENT)
-            if n_values and has_gaps and training.settings.missing_flags:
-                yield Learnt(cls((at,), threshold, (*codes, width), width + 1))
-            elif width:
-                yield Learnt(cls((at,), threshold, (*codes, ABSENT), width))
+        for at, span in enumerate(training.spans):
+            if span.n_values == 2 or (span.n_values and span.has_gaps):
+                learnt = cls((at,), 0.0, (ABSENT,) * 3, 0).widened(training)
+                yield from [learnt] * bool(learnt.feature.width)
 
     @property
     def width(self) -> int:
         return self.cardinality
 
+    @property
+    def landmarks(self) -> Sequence[float]:
+        return self.seen
+
     def transform(self, table: TypedTable) -> np.ndarray:
         x = table.numbers[:, self.columns[0], None]
         return np.take(self.codes, np.where(np.isnan(x), 2, x > self.threshold))
 
+    def widened(self, training: Training) -> Learnt:
+        """It gains the columns that it lacks. A third value gives the number a curve instead."""
+        span, settings = training.spans[self.columns[0]], training.settings
+        threshold, (below, above, missing), width = self.threshold, self.codes, self.width
+        if span.n_values == 2 and below == above:
+            threshold = float(min(span.low / 2 + span.high / 2, np.nextafter(span.high, span.low)))
+            # Either value may be the one that an old network, which read neither, was used to.
+            if settings.binary_columns > 1 or training.known:
+                below, above, width = width, width + 1, width + 2
+            else:
+                below, above = (ABSENT, width) if span.is_mostly_low else (width, ABSENT)
+                width += 1
+        if span.has_gaps and settings.missing_flags and missing == ABSENT:
+            missing, width = width, width + 1
+        seen = float(span.low), float(span.high)
+        return Learnt(Flag(self.columns, threshold, (below, above, missing), width, seen))
+
     def to_stored(self) -> Stored:
-        return (*self.columns, *self.codes, self.width), {"threshold": np.array(self.threshold)}
+        pieces = {"threshold": np.array(self.threshold), "seen": np.array(self.seen)}
+        return (*self.columns, *self.codes, self.width), pieces
 
     @classmethod
     def from_stored(cls, take: Take, index: list[int]) -> Self:
-        column, below, above, missing, width = index
-        return cls((column,), float(take("threshold")), (below, above, missing), width)
+        column, *codes, width = index
+        return cls((column,), float(take("threshold")), tuple(codes), width, tuple(take("seen", 2)))
 
     def is_sound(self, schema: Schema) -> bool:
-        return are_within(self.codes, ABSENT, self.width)
+        return len(self.codes) == 3 and are_within(self.codes, ABSENT, self.width)
 
     def add_to_core(self, core: Any) -> bool:
         core.add_flag(*self.columns, self.threshold, self.codes)

@@ -35,7 +35,7 @@ class Curve(Feature):
     @classmethod
     def fit(cls, training: Training) -> Iterator[Learnt]:
         for column in (at for at, span in enumerate(training.spans) if span.n_values > 2):
-            ordered = np.sort(training.table.numbers[:, column])
+            ordered = np.sort(training.numbers(column))
             ordered = ordered[: np.searchsorted(ordered, np.inf)]
             finite = _without_infinity(ordered)
             knots, values = TRANSFORMS[training.settings.numerical_transform](finite)
@@ -50,6 +50,10 @@ class Curve(Feature):
         values = np.append(self.values, self.if_missing)
         return np.array([[values.min(), values.max()]])
 
+    @property
+    def landmarks(self) -> Sequence[float]:
+        return self.knots[0], self.knots[0] / 2 + self.knots[-1] / 2, self.knots[-1]
+
     def transform(self, table: TypedTable) -> np.ndarray:
         x = table.numbers[:, self.columns[0]]
         curved = np.interp(x, self.knots, self.values)
@@ -60,14 +64,17 @@ class Curve(Feature):
         """It goes on at its mean slope, but rises by no more than it has so far."""
         x, knots, values = training.table.numbers[:, self.columns[0]], self.knots, self.values
         x, span, rise = x[np.abs(x) < HUGE], knots[-1] - knots[0], values[-1] - values[0]
-        least = max(LEAST_SHARE_BEYOND * len(x), 1)
-        if len(above := x[x > knots[-1]]) >= least:
-            end = values[-1] + rise * min((above.max() - knots[-1]) / span, 1)
-            knots, values = np.append(knots, above.max()), np.append(values, end)
-        if len(below := x[x < knots[0]]) >= least:
-            start = values[0] - rise * min((knots[0] - below.min()) / span, 1)
-            knots, values = np.append(below.min(), knots), np.append(start, values)
-        return Learnt(replace(self, knots=knots, values=values))
+        for end, sign in (-1, 1), (0, -1):
+            distances = sign * (x - knots[end])
+            if np.count_nonzero(distances > 0) >= max(LEAST_SHARE_BEYOND * len(x), 1):
+                # Half by size and half by rank, so that a far value does not squeeze the others.
+                ranks = np.linspace(0, 1, 9)[1:]
+                more = np.quantile(x[distances > 0], ranks[::sign], method="nearest")
+                reach = sign * (more - knots[end])
+                heights = min(reach[-1] / span, 1) * rise * (ranks + reach / reach[-1]) / 2
+                knots, first = np.unique(np.append(knots, more), return_index=True)
+                values = np.append(values, values[end] + sign * heights)[first]
+        return Learnt(self if knots is self.knots else replace(self, knots=knots, values=values))
 
     def to_stored(self) -> Stored:
         pieces = {"knots": self.knots, "values": self.values}

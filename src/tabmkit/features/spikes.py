@@ -42,6 +42,7 @@ class Spikes(Feature):
 
     knots: np.ndarray  # float64 (values, 4), increasing: where each spike starts, is flat and ends
     values: np.ndarray  # float32 (values + 2, inputs): for gaps, for each spike and between them
+    meaning: np.ndarray  # as in `Lookup`
 
     @classmethod
     def fit(cls, training: Training) -> Iterator[Learnt]:
@@ -52,13 +53,13 @@ class Spikes(Feature):
             training.is_sample and is_split
         ):
             return
-        telling = (Values.of(table, column) for column in _telling_columns(training))
+        telling = (Values.of(table.numbers[:, at], at) for at in _telling_columns(training))
         if chosen := [values for values in telling if values.can_spike]:
-            signal = _residual(table, training.signal(MOST_SIGNAL_COLUMNS))
-            statistics = Statistics(signal, training.seed)
+            signal = residual(table, training.signal(training.outputs(MOST_SIGNAL_COLUMNS)))
+            statistics = Statistics(signal, training)
             for values in chosen:
-                if learnt := statistics.learn(values.codes[:, None], (0,)):
-                    yield values.as_spikes(learnt)
+                learnt = statistics.learn(values.codes[:, None] + 1, (0,))
+                yield from filter(None, [learnt and values.as_spikes(learnt)])
 
     @property
     def width(self) -> int:
@@ -81,22 +82,32 @@ class Spikes(Feature):
         return np.hstack([curve.transform(table) for curve in self.curves])
 
     def widened(self, training: Training) -> Learnt:
-        values = Values.of(training.table, self.columns[0])
-        at_values = [np.interp(values.distinct, c.knots, c.values) for c in self.curves]
-        known = np.vstack([self.values[:1], np.transpose(at_values), self.values[-1:]])
-        old = Lookup((0,), np.arange(len(known) - 1), known.astype(np.float32))
-        signal = _residual(training.table, training.signal(4 * MOST_SIGNAL_COLUMNS))
-        learnt = old.recounted(Statistics(signal, training.seed), values.codes[:, None])
-        return values.as_spikes(learnt) if values.can_spike else Learnt(self, learnt.own)
+        (column,), centres = self.columns, self.knots[:, 1] / 2 + self.knots[:, 2] / 2
+        x = training.table.numbers[:, column]
+        nearest = self.knots[:, 2].searchsorted(x).clip(max=len(centres) - 1)
+        is_known = (self.knots[nearest, 1] <= x) & (x <= self.knots[nearest, 2])
+        values = Values.of(np.append(np.where(is_known, centres[nearest], x), centres), column)
+        if not values.are_apart:  # New values then count as unknown.
+            codes = np.where(is_known, nearest, np.where(np.isnan(x), -1, -2))
+            values = Values(column, centres, np.append(codes, np.arange(len(centres))))
+        codes = values.codes + 1
+        old = Lookup((0,), np.append(0, codes[len(x) :]) + 1, self.values, self.meaning)
+
+        def signal_of(outputs: np.ndarray) -> Signal:
+            return residual(training.table, training.signal(outputs))
+
+        learnt = old.relearnt(training, codes[: len(x), None], signal_of)
+        return values.as_spikes(learnt) or Learnt(self, np.tile(self.values[-1], (len(x), 1)))
 
     def to_stored(self) -> Stored:
-        pieces = {"knots": self.knots, "values": self.values}
+        pieces = {"knots": self.knots, "values": self.values, "meaning": self.meaning}
         return (*self.columns, len(self.knots), self.width), pieces
 
     @classmethod
     def from_stored(cls, take: Take, index: list[int]) -> Self:
         column, n, width = index
-        return cls((column,), take("knots", n, len(SPIKE)), take("values", n + 2, width))
+        knots, values = take("knots", n, len(SPIKE)), take("values", n + 2, width)
+        return cls((column,), knots, values, take("meaning", 4, width))
 
     def is_sound(self, schema: Schema) -> bool:
         return bool((np.diff(self.knots.ravel()) > 0).all())
@@ -116,8 +127,8 @@ class Values(NamedTuple):
     codes: np.ndarray  # each row's place in `distinct`; -1 if missing
 
     @classmethod
-    def of(cls, table: TypedTable, column: int) -> "Values":
-        distinct, codes = np.unique(table.numbers[:, column], return_inverse=True)
+    def of(cls, x: np.ndarray, column: int) -> "Values":
+        distinct, codes = np.unique(x, return_inverse=True)
         distinct = distinct[~np.isnan(distinct)]
         return cls(column, distinct, np.where(codes < len(distinct), codes, -1))
 
@@ -129,8 +140,11 @@ class Values(NamedTuple):
 
     @property
     def can_spike(self) -> bool:
-        is_in_range = LEAST_VALUES <= len(self.distinct) <= MOST_VALUES
-        return is_in_range and bool(np.diff(self.distinct).min() >= self.unit)
+        return LEAST_VALUES <= len(self.distinct) <= MOST_VALUES and self.are_apart
+
+    @property
+    def are_apart(self) -> bool:
+        return bool((np.diff(self.distinct) >= self.unit).all())
 
     @property
     def counts(self) -> np.ndarray:
@@ -142,30 +156,34 @@ class Values(NamedTuple):
         middles = 2 * counts.cumsum() - counts
         return np.append(1 + middles * n_bins // (2 * len(self.codes)), 0)[self.codes]
 
-    def as_spikes(self, learnt: Learnt) -> Learnt:
-        """From a lookup of `codes`."""
+    def as_spikes(self, learnt: Learnt) -> Learnt | None:
+        """From a lookup of `codes + 1`. A value that it lacks gets no spike."""
         lookup, own, _ = learnt
         assert isinstance(lookup, Lookup)
-        places = lookup.find(np.arange(-1, len(self.distinct) + 1)[:, None])
-        knots = self.distinct[:, None] + self.unit * SPIKE
-        return Learnt(Spikes((self.column,), knots, lookup.values[places]), own)
+        gaps, *_ = places = lookup.find(np.arange(len(self.distinct) + 1)[:, None])
+        has_spike = places[1:] < len(lookup.keys)
+        knots = self.distinct[has_spike, None] + self.unit * SPIKE
+        values = lookup.values[np.r_[gaps, places[1:][has_spike], -1]]
+        spikes = Spikes((self.column,), knots, values, lookup.meaning)
+        return Learnt(spikes, own) if len(knots) else None
 
 
 def _telling_columns(training: Training) -> list[int]:
-    table, signal, seed = training.table, training.signal(MOST_SIGNAL_COLUMNS), training.seed
+    table, seed = training.table, training.seed
+    signal = training.signal(training.outputs(MOST_SIGNAL_COLUMNS))
     columns = [at for at, span in enumerate(training.spans) if span.n_values > 2]
     if len(table) > MOST_ROWS_TO_RANK:
         rows = np.random.default_rng(seed).permutation(len(table))[:MOST_ROWS_TO_RANK]
         table, signal = table.take(rows), signal.take(rows)
     candidates = [
         values
-        for values in (Values.of(table, column) for column in columns)
+        for values in (Values.of(table.numbers[:, at], at) for at in columns)
         if len(values.distinct) >= LEAST_VALUES
         and (counts := values.counts)[counts > 1].sum() >= LEAST_SHARE_REPEATED * len(table)
     ]
     if not candidates:
         return []
-    known = Statistics(_residual(table, signal), seed).rows
+    known = Statistics(residual(table, signal), training).rows
     least = max(LEAST_GAIN, LEAST_TIMES_CHANCE / len(table))
 
     def gain(values: Values) -> float:
@@ -177,7 +195,7 @@ def _telling_columns(training: Training) -> list[int]:
     return telling if len(telling) <= MOST_COLUMNS else []
 
 
-def _residual(table: TypedTable, signal: Signal) -> Signal:
+def residual(table: TypedTable, signal: Signal, without: int | None = None) -> Signal:
     """What a coarse additive model leaves, against which a single value stands out more."""
     weights = np.ones(len(table)) if signal.weights is None else signal.weights
     left = signal.values - np.average(signal.values, 0, weights)
@@ -186,7 +204,7 @@ def _residual(table: TypedTable, signal: Signal) -> Signal:
         totals = np.column_stack([np.bincount(bins, weights * each) for each in left.T])
         return (totals / (np.bincount(bins, weights) + PRIOR_ROWS)[:, None])[bins]
 
-    numbers = (Values.of(table, column) for column in range(table.numbers.shape[1]))
+    numbers = (Values.of(x, at) for at, x in enumerate(table.numbers.T) if at != without)
     terms = [values.bins(N_BINS).astype(np.int8) for values in numbers]
     terms += [(codes + 1).astype(np.int8) for codes in table.codes.T if codes.max() < LEAST_VALUES]
     terms.sort(key=lambda bins: -np.square(means(bins)).sum())

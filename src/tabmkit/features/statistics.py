@@ -1,7 +1,7 @@
 """Lookups: counts and target means of large categories and their pairs, as numeric inputs."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple, Self
 
@@ -30,6 +30,8 @@ MAX_PAIRED_FEATURES = 10
 MAX_ROWS_TO_RANK_PAIRS = 50_000
 # A pair is kept if it explains this share of the variance that its two features leave.
 LEAST_PAIR_GAIN = 0.01
+# When rows are added to a lookup, its inputs reach no further than this, or than they did.
+FURTHEST_INPUT = 6
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,9 @@ class Lookup(Feature):
 
     keys: np.ndarray  # int64, sorted, at least one; see `lookup_keys`
     values: np.ndarray  # float32 (keys + 1, inputs); the last row serves unknown keys
+    # For an update, float64 (4, inputs): each input's centre and scale, and a mean's prior and
+    # output. Zeros in a file of format 1 or 2.
+    meaning: np.ndarray
 
     @classmethod
     def fit(cls, training: Training) -> Iterator[Learnt]:
@@ -52,7 +57,7 @@ class Lookup(Feature):
         large = [at for at, size in enumerate(sizes) if size >= settings.statistics_from]
         if not large:
             return
-        statistics = Statistics(training.signal(MOST_SIGNAL_COLUMNS), training.seed)
+        statistics = Statistics(training.signal(training.outputs(MOST_SIGNAL_COLUMNS)), training)
         sources: list[tuple[int, ...]] = [(at,) for at in large]
         if settings.max_pairs:
             sample = statistics.rng.permutation(len(codes))[:MAX_ROWS_TO_RANK_PAIRS]
@@ -80,28 +85,41 @@ class Lookup(Feature):
         return self.values[self.find(table.codes)]
 
     def widened(self, training: Training) -> Learnt:
-        statistics = Statistics(training.signal(4 * MOST_SIGNAL_COLUMNS), training.seed)
-        return self.recounted(statistics, training.table.codes)
+        return self.relearnt(training, training.table.codes, training.signal)
 
-    def recounted(self, statistics: "Statistics", codes: np.ndarray) -> Learnt:
-        """From these rows, since the stored means would show each old row its target."""
-        if (learnt := statistics.learn(codes, self.columns)) is None:
-            return Learnt(self, np.tile(self.values[-1], (len(codes), 1)))
-        new, own, _ = learnt
-        assert isinstance(new, Lookup) and own is not None
-        columns, factor, shift = _alignment(self, new, codes)
-        values = np.ascontiguousarray(new.values[:, columns] * factor + shift)
-        return Learnt(replace(new, values=values), own[:, columns] * factor + shift)
+    def relearnt(
+        self, training: Training, codes: np.ndarray, signal_of: Callable[[np.ndarray], Signal]
+    ) -> Learnt:
+        """Rows that it holds are counted anew, since its means would show each its own target.
+        Other rows are added to it."""
+        _, scale, prior, outputs = self.meaning[:, 1:]
+        if training.left_out and not scale.all():
+            return Learnt(self)
+        if not scale.all():
+            outputs = training.outputs_like(self.values[self.find(codes), 1:])
+        signal = signal_of(outputs.astype(int))
+        if training.left_out:
+            learnt = Statistics(signal, training, prior).learn(codes, self.columns, self)
+        else:
+            learnt = Statistics(signal, training).learn(codes, self.columns)
+        return learnt or Learnt(self, np.tile(self.values[-1], (len(codes), 1)))
+
+    @property
+    def features(self) -> np.ndarray:
+        """`values` before their scaling."""
+        return self.values * self.meaning[1] + self.meaning[0]
 
     def to_stored(self) -> Stored:
         pieces = {"columns": np.array(self.columns), "keys": self.keys, "values": self.values}
-        return (len(self.columns), len(self.keys), self.width), pieces
+        return (len(self.columns), len(self.keys), self.width), pieces | {"meaning": self.meaning}
 
     @classmethod
     def from_stored(cls, take: Take, index: list[int]) -> Self:
         n_columns, n, width = index
         columns = tuple(take("columns", n_columns).tolist())
-        return cls(columns, take("keys", n), take("values", n + 1, width))
+        return cls(
+            columns, take("keys", n), take("values", n + 1, width), take("meaning", 4, width)
+        )
 
     def is_sound(self, schema: Schema) -> bool:
         return bool((np.diff(self.keys) > 0).all())
@@ -128,9 +146,24 @@ class _Rows(NamedTuple):
     terms: np.ndarray  # (rows, 1 + signal columns): the weight, then the weighted, centred signal
     folds: np.ndarray | None
     periods: np.ndarray | None
+    groups: np.ndarray | None
+    min_support: int
 
     def take(self, rows: np.ndarray) -> "_Rows":
-        return _Rows(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
+        parts = (None if part is None else part[rows] for part in self[:-1])
+        return _Rows._make([*parts, self.min_support])
+
+    def counting(self, index: np.ndarray, is_known: Any = True) -> "_Rows":
+        """With a last term that adds up to the rows, or the groups, that share an `index`."""
+        support = np.ones(len(index)) * is_known
+        if self.groups is not None and self.min_support > 1:
+            cells = np.unique(index * (self.groups.max() + 1) + self.groups, return_inverse=True)[1]
+            support /= np.bincount(cells)[cells]
+        return self._replace(terms=np.column_stack([self.terms, support]))
+
+    def supported(self, totals: np.ndarray) -> np.ndarray:
+        """Totals of `counting`, as a model may hold them: too few rows read as none."""
+        return totals[:, :-1] * (totals[:, -1:] > self.min_support - 1e-6)
 
     def visible_totals(self, index: np.ndarray) -> np.ndarray:
         """For each row, the summed terms of the rows that share its `index` and that it may see."""
@@ -144,8 +177,8 @@ class _Rows(NamedTuple):
             totals -= self._earlier_totals(own_fold, self.periods)
         return totals
 
-    def means(self, index: np.ndarray) -> np.ndarray:
-        return _means(self.visible_totals(index))
+    def means(self, index: np.ndarray, is_known: Any = True) -> np.ndarray:
+        return _means(self.supported(self.counting(index, is_known).visible_totals(index)))
 
     def gain(self, more: np.ndarray, *known: np.ndarray) -> float:
         """The share that `more` explains of the variance that least squares on `known` leaves."""
@@ -172,35 +205,76 @@ class _Rows(NamedTuple):
 
 
 class Statistics:
-    """Learns lookups of one signal."""
+    """Learns lookups of one signal. A training row meets a key only if the rows that it may see
+    would put that key into a model, as a new row does."""
 
-    def __init__(self, signal: Signal, seed: int) -> None:
-        values, weights, _, _ = signal
-        terms = np.column_stack([np.ones(len(values)), values - np.average(values, 0, weights)])
+    def __init__(self, signal: Signal, training: Training, prior: np.ndarray | None = None) -> None:
+        self.outputs, values, weights, groups, _ = signal
+        self.prior = np.average(values, 0, weights) if prior is None else prior
+        terms = np.column_stack([np.ones(len(values)), values - self.prior])
         if weights is not None:
             terms *= weights[:, None]
-        self.rng = np.random.default_rng(seed)
+        self.rng, self.left_out = np.random.default_rng(training.seed), training.left_out
         self.folds = Folds(signal, N_FOLDS, N_PERIODS, self.rng)
-        self.rows = _Rows(terms, *self.folds.own)
+        self.rows = _Rows(terms, *self.folds.own, groups, training.min_support)
 
-    def learn(self, codes: np.ndarray, columns: tuple[int, ...]) -> Learnt | None:
-        """None if no row meets a level that it knows."""
-        keys, index = np.unique(lookup_keys(codes, columns), return_inverse=True)
-        own, index = _features(self.rows.visible_totals(index)), index.astype(np.int32)
-        if np.ptp(own, axis=0).max() < 1e-9:
+    def learn(
+        self, codes: np.ndarray, columns: tuple[int, ...], old: Lookup | None = None
+    ) -> Learnt | None:
+        """Adds to the totals of `old`, if given. None if no row meets a level that it knows."""
+        keys = np.append(lookup_keys(codes, columns), old.keys if old else np.empty(0, np.int64))
+        keys, index = np.unique(keys, return_inverse=True)
+        index, old_places = index[: len(codes)], index[len(codes) :]
+        rows = self.rows.counting(index, (codes[:, columns] >= 0).all(1))
+        totals: np.ndarray = np.stack(
+            [np.bincount(index, term, len(keys) + 1) for term in rows.terms.T], 1
+        )
+        visible = rows.visible_totals(index)
+        if old is not None:
+            features = old.features[:-1]
+            counts = np.expm1(features[:, :1]).clip(min=0)
+            before = np.zeros(totals.shape)
+            before[old_places, :-1] = np.hstack(
+                [counts, features[:, 1:] * (counts + SMOOTHING_ROWS)]
+            )
+            before *= self.left_out
+            before[old_places, -1] = rows.min_support
+            totals, visible = totals + before, visible + before[index]
+        totals, own = rows.supported(totals), _features(rows.supported(visible))
+        if old is None and np.ptp(own, axis=0).max() < 1e-9:
             return None
-        totals = np.stack([np.bincount(index, t, len(keys) + 1) for t in self.rows.terms.T], 1)
+        kept = np.union1d(np.flatnonzero(totals[:, 0]), old_places)
+        features = _features(totals[np.append(kept, -1)])
         scaling = scaling_of(own, 1e-9)
-        lookup = Lookup(columns, keys, scaled(_features(totals), scaling))
+        if old is not None:
+            scaling = _kept_scaling(old, _features(totals[old_places]), features, scaling)
+        meaning = np.vstack([scaling[2:], np.pad([self.prior, self.outputs], [(0, 0), (1, 0)])])
+        lookup = Lookup(columns, keys[kept], scaled(features, scaling), meaning)
 
         def further(table: TypedTable, groups: Any, times: Any) -> np.ndarray:
-            more = np.zeros((len(table), lookup.width)), *self.folds.place(groups, times)
-            pairs = zip(self.rows, more, strict=True)
-            both = _Rows._make(None if a is None else np.concatenate([a, b]) for a, b in pairs)
-            totals = both.visible_totals(np.concatenate([index, lookup.find(table.codes)]))
-            return scaled(_features(totals[len(index) :]), scaling)
+            terms = np.zeros((len(table), rows.terms.shape[1]))
+            pairs = zip(rows, (terms, *self.folds.place(groups, times)), strict=False)
+            both = [None if a is None else np.concatenate([a, b]) for a, b in pairs]
+            places = np.append(kept, len(keys))[lookup.find(table.codes)]
+            visible = _Rows._make([*both, *rows[3:]]).visible_totals(np.append(index, places))
+            return scaled(_features(rows.supported(visible[len(index) :])), scaling)
 
         return Learnt(lookup, scaled(own, scaling), further)
+
+
+def _kept_scaling(
+    old: Lookup, of_old_keys: np.ndarray, features: np.ndarray, own: np.ndarray
+) -> np.ndarray:
+    """The old one, so that inputs keep their meaning, unless the features have outgrown it."""
+    before, (centre, scale) = old.features, old.meaning[:2]
+    # All counts grow, which says nothing about any level.
+    growth = np.zeros(old.width)
+    growth[0] = np.average(of_old_keys[:, 0] - before[:-1, 0], weights=np.exp(before[:-1, 0]))
+    counts, centre = np.exp(features[:, 0]), centre + growth
+    scale = np.maximum(scale, np.sqrt(np.average((features - centre) ** 2, 0, counts)) / 2)
+    low, high = own[:2].clip(centre - FURTHEST_INPUT * scale, centre + FURTHEST_INPUT * scale)
+    # Unknown keys have a count of 0 however many rows there are.
+    return np.array([low.clip(max=before.min(0)), high.clip(before.max(0) + growth), centre, scale])
 
 
 def _means(totals: np.ndarray) -> np.ndarray:
@@ -216,7 +290,8 @@ def _rank_pairs(codes: np.ndarray, columns: list[int], rows: _Rows) -> list[tupl
     """Pairs whose means predict the signal better than those of their two features do."""
 
     def means(*columns: int) -> np.ndarray:
-        return rows.means(np.unique(lookup_keys(codes, columns), return_inverse=True)[1])
+        index = np.unique(lookup_keys(codes, columns), return_inverse=True)[1]
+        return rows.means(index, (codes[:, columns] >= 0).all(1))
 
     single = {column: means(column) for column in columns}
     gains: dict[tuple[int, ...], float] = {
@@ -224,26 +299,3 @@ def _rank_pairs(codes: np.ndarray, columns: list[int], rows: _Rows) -> list[tupl
     }
     worthwhile = [pair for pair, gain in gains.items() if gain > LEAST_PAIR_GAIN]
     return sorted(worthwhile, key=gains.__getitem__, reverse=True)
-
-
-def _alignment(old: Lookup, new: Lookup, codes: np.ndarray) -> tuple[np.ndarray, ...]:
-    """For each old input, the new one that is most like it, and what gives it the old scale.
-
-    A model stores neither that scale nor which classes its means are of.
-    """
-    places, width = old.find(codes), old.values.shape[1]
-    is_known = places < len(old.keys)
-    columns = np.arange(width).clip(max=new.values.shape[1] - 1)
-    if not is_known.any():
-        return columns, np.ones(width, np.float32), np.zeros(width, np.float32)
-    before = old.values[places[is_known]].astype(np.float64)
-    after = new.values[new.find(codes[is_known])].astype(np.float64)
-    spread = after.std(0).clip(1e-6)
-    likeness = (before - before.mean(0)).T @ (after - after.mean(0)) / spread
-    columns[1:] = 1 + np.abs(likeness[1:, 1:]).argmax(1)  # The count comes first in both.
-    factor = np.where(before.std(0) > 1e-6, before.std(0) / spread[columns], 1)
-    factor = np.copysign(
-        np.where(spread[columns] > 1e-6, factor, 1), likeness[range(width), columns]
-    )
-    shift = before.mean(0) - factor * after.mean(0)[columns]
-    return columns, factor.astype(np.float32), shift.astype(np.float32)

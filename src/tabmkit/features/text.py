@@ -1,7 +1,7 @@
 """Bags: a text as ridge regressions on its TF-IDF, and that matrix's main topics."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import TYPE_CHECKING, Any, Self
 
@@ -32,11 +32,10 @@ N_FOLDS = 5
 N_PERIODS = 8
 N_TOPICS = 16
 RIDGE_PENALTY = 2.0
+LEAST_RELATIVE_SCALE = 0.25
 RIDGE_STEPS, TOPIC_STEPS = 12, 4
 # A larger column is learnt from a sample of its rows that holds this many tokens.
 MOST_TOKENS = 10_000_000
-# Keeps an update's combination small where the new inputs repeat one another, or the rows are few.
-RIDGE_PER_ROW = 1e-3
 
 
 @dataclass(frozen=True)
@@ -49,10 +48,17 @@ class Bag(Feature):
 
     vectors: np.ndarray  # float32 (tokens, inputs); the first input is the token's squared weight
     scaling: np.ndarray  # float32 (4, inputs); see `scaled`
+    # For an update: the class or target of each input that is a regression, or -1, and the number
+    # of rows behind them. A file of format 1 or 2 has only -1.
+    outputs: np.ndarray
+    n_rows: int
 
     @classmethod
     def fit(cls, training: Training) -> Iterator[Learnt]:
-        return (_learn(training, column) for column in range(len(training.schema.n_tokens)))
+        known = [each.columns[0] for each in training.known if isinstance(each, cls)]
+        return (
+            _learn(training, at) for at in range(len(training.schema.n_tokens)) if at not in known
+        )
 
     @property
     def width(self) -> int:
@@ -66,36 +72,25 @@ class Bag(Feature):
         return scaled(_features(_cells(table, *self.columns), self.vectors), self.scaling)
 
     def widened(self, training: Training) -> Learnt:
-        """New topics come in another order and with other signs. So each input but the first,
-        which is the text's length, is the combination of the new ones nearest to the old one."""
-        table, (new, own, _) = training.table, _learn(training, *self.columns)
-        assert isinstance(new, Bag) and own is not None
-        before, after = (bag.transform(table)[:, 1:].astype(np.float64) for bag in (self, new))
-        centred = after - after.mean(0)
-        gram = centred.T @ centred + RIDGE_PER_ROW * len(table) * np.eye(after.shape[1])
-        mixing = np.linalg.solve(gram, centred.T @ before)
-        shift = before.mean(0) - after.mean(0) @ mixing
-
-        _, _, centre, scale = new.scaling[:, 1:]
-        mixed, mixed_centre = own[:, 1:] @ mixing + shift, (centre / scale) @ mixing - shift
-        limits = mixed.min(0) + mixed_centre, mixed.max(0) + mixed_centre
-        scaling = np.array([*limits, mixed_centre, np.ones_like(shift)])
-
-        def after_length(length: np.ndarray, others: np.ndarray) -> np.ndarray:
-            return np.hstack([length[:, :1], others]).astype(np.float32)
-
-        vectors = after_length(new.vectors, (new.vectors[:, 1:] / scale) @ mixing)
-        bag = Bag(self.columns, vectors, after_length(new.scaling, scaling))
-        return Learnt(bag, after_length(own, mixed))
+        n_new = training.schema.n_tokens[self.columns[0]] - len(self.vectors)
+        old = replace(self, vectors=np.pad(self.vectors, [(0, n_new), (0, 0)]))
+        if self.outputs.max() < 0:
+            if training.left_out:
+                return Learnt(old)
+            outputs, n = self.outputs.copy(), len(training.outputs(MOST_SIGNAL_COLUMNS))
+            outputs[1 : 1 + n] = training.outputs_like(old.transform(training.table)[:, 1 : 1 + n])
+            old = replace(old, outputs=outputs)
+        return _learn(training, self.columns[0], old)
 
     def to_stored(self) -> Stored:
-        pieces = {"vectors": self.vectors, "scaling": self.scaling}
-        return (*self.columns, *self.vectors.shape), pieces
+        pieces = {"vectors": self.vectors, "scaling": self.scaling, "outputs": self.outputs}
+        return (*self.columns, *self.vectors.shape, self.n_rows), pieces
 
     @classmethod
     def from_stored(cls, take: Take, index: list[int]) -> Self:
-        column, n, width = index
-        return cls((column,), take("vectors", n, width), take("scaling", 4, width))
+        column, n, width, n_rows = index
+        vectors, scaling = take("vectors", n, width), take("scaling", 4, width)
+        return cls((column,), vectors, scaling, take("outputs", width), n_rows)
 
     def is_sound(self, schema: Schema) -> bool:
         return len(self.vectors) == schema.n_tokens[self.columns[0]] and self.scaling[3].min() > 0
@@ -131,18 +126,34 @@ def token_matrix(cells: np.ndarray, n_tokens: int) -> "csr_array":
     return csr_array((np.ones(len(positions), np.float32), positions, ends), (len(cells), n_tokens))
 
 
-def _learn(training: Training, column: int) -> Learnt:
-    signal, rng = training.signal(MOST_SIGNAL_COLUMNS), np.random.default_rng(training.seed)
+def _learn(training: Training, column: int, old: Bag | None = None) -> Learnt:
+    """An `old` bag keeps its topics. Its regressions are fitted anew if these rows hold its own,
+    and are otherwise the prior, which for each token is as firm as its old rows were many."""
+    outputs = old.outputs[old.outputs >= 0] if old else training.outputs(MOST_SIGNAL_COLUMNS)
+    signal, rng = training.signal(outputs), np.random.default_rng(training.seed)
     cells, folds = _cells(training.table, column), Folds(signal, N_FOLDS, N_PERIODS, rng)
     order = rng.permutation(len(cells))
     sizes = np.fromiter(map(len, cells[order]), np.int64) // TOKEN_TYPE.itemsize
     sample = order[sizes.cumsum() <= MOST_TOKENS]
-    tfidf, idf = _tfidf(token_matrix(cells[sample], training.schema.n_tokens[column]))
-    topics, values = _topics(tfidf, rng), signal.values[sample]
+    tokens = token_matrix(cells[sample], training.schema.n_tokens[column])
+    n_before = training.left_out * old.n_rows if old else 0
+    n_rows, counts = len(sample) + n_before, np.bincount(tokens.indices, minlength=tokens.shape[1])
+    # Each token's weight: 0 if no row has it, and otherwise at least 1.
+    idf = ((counts > 0) * (1 + np.log(n_rows / counts.clip(1)))).astype(np.float32)
+    prior, firmness = np.zeros((len(idf), len(outputs)), np.float32), np.zeros_like(idf)
+    if old is not None:
+        old_idf = np.sqrt(old.vectors[:, 0])
+        slopes, topics = np.hsplit(old.vectors[:, 1:] / old_idf.clip(1)[:, None], [len(outputs)])
+        if n_before:
+            idf, prior = np.where(old_idf, old_idf, idf), slopes
+            shares = np.exp(1 - old_idf) * np.square(old_idf)  # of a row's squared length
+            firmness = n_before * shares / shares.sum().clip(1)
+    tfidf, values = _tfidf(tokens, idf), signal.values[sample]
+    topics, values = topics if old else _topics(tfidf, rng), values - tfidf @ prior
     weights = np.ones(len(sample)) if signal.weights is None else signal.weights[sample]
 
     def vectors(rows: np.ndarray) -> np.ndarray:
-        slopes = _ridge(tfidf[rows], values[rows], weights[rows])
+        slopes = prior + _ridge(tfidf[rows], values[rows], weights[rows], firmness[:, None])
         return (np.column_stack([idf, slopes, topics]) * idf[:, None]).astype(np.float32)
 
     own_folds, own_periods = (None if each is None else each[sample] for each in folds.own)
@@ -168,28 +179,40 @@ def _learn(training: Training, column: int) -> Learnt:
 
     own = features(cells, *folds.own)
     scaling = scaling_of(own, 1e-6).astype(np.float32)
-    bag = Bag((column,), vectors(np.arange(len(sample))), scaling)
+    # Where all texts are alike in length or topic, an update's new tokens must not be a large step.
+    scaling[3] = scaling[3].clip(LEAST_RELATIVE_SCALE * np.append(1, np.abs(scaling[2, 1:])))
+    if old is not None and n_before:
+        ends = np.minimum(scaling[0], old.scaling[0]), np.maximum(scaling[1], old.scaling[1])
+        scaling = np.array([*ends, *old.scaling[2:]])
+    outputs = np.pad(outputs, (1, topics.shape[1]), constant_values=-1)
+    bag = Bag((column,), vectors(np.arange(len(sample))), scaling, outputs, round(n_rows))
     return Learnt(bag, scaled(own, scaling), further)
 
 
-def _tfidf(tokens: "csr_array") -> tuple["csr_array", np.ndarray]:
-    """Rows of length 1, and each token's weight: 0 if no row has it, and otherwise at least 1."""
-    counts = np.bincount(tokens.indices, minlength=tokens.shape[1])
-    idf = ((counts > 0) * (1 + np.log(tokens.shape[0] / counts.clip(1)))).astype(np.float32)
+def _tfidf(tokens: "csr_array", idf: np.ndarray) -> "csr_array":
+    """Rows of length 1."""
     lengths = np.sqrt(tokens @ np.square(idf))
     tokens.data = idf[tokens.indices] / lengths.repeat(np.diff(tokens.indptr))
-    return tokens, idf
+    return tokens
 
 
-def _ridge(x: "csr_array", y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Slopes (tokens, signals), by conjugate gradients on all signals at once."""
+def _ridge(x: "csr_array", y: np.ndarray, weights: np.ndarray, firmness: Any = 0) -> np.ndarray:
+    """Slopes (tokens, signals), by conjugate gradients on all signals at once.
+
+    `firmness` holds each token's sum of squares in earlier rows, whose best slopes were 0.
+    """
     slopes = np.zeros((x.shape[1], y.shape[1]), np.float32)
     if not len(y):
         return slopes
     y, weights = (y - np.average(y, 0, weights)).astype("f4"), weights[:, None].astype("f4")
+    squares = x.power(2).T @ weights if np.any(firmness) else 1
+    # Tokens went together in those rows much as they do in these, as a word and its pieces do.
+    alike = np.sqrt(0.8 * firmness / np.maximum(squares, 1e-9), dtype=np.float32)
     direction = residual = x.T @ (weights * y)
     for _ in range(RIDGE_STEPS):
-        change = x.T @ (weights * (x @ direction)) + RIDGE_PENALTY * direction
+        change = x.T @ (weights * (x @ direction)) + (RIDGE_PENALTY + 0.2 * firmness) * direction
+        if alike.any():
+            change += alike * (x.T @ (weights * (x @ (alike * direction))))
         size = np.square(residual).sum(0).clip(1e-30)
         step = size / (direction * change).sum(0).clip(1e-30)
         slopes, residual = slopes + step * direction, residual - step * change

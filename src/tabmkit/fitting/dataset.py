@@ -25,10 +25,12 @@ from tabmkit.tables import Column, Schema, Target, TypedTable
 from tabmkit.tables.kinds.base import rows_renumbered
 from tabmkit.tables.kinds.category import CategoryColumn
 from tabmkit.tables.kinds.text import NO_WORDS
+from tabmkit.tables.new_levels import grown_schema
 from tabmkit.tables.repeats import Sketch, hash_rows, warn_of_copies, warn_of_repeats
 from tabmkit.tables.screening import merge_untidy_levels
 from tabmkit.tables.splits import group_indices, time_ranks
 from tabmkit.tables.streaming import UnsampledRows
+from tabmkit.tables.support import with_support
 from tabmkit.tables.target import check_target_length, has_label
 from tabmkit.tables.validation import validation_named
 from tabmkit.tables.weights import read_weights
@@ -36,6 +38,7 @@ from tabmkit.tables.weights import read_weights
 # For folds that were not asked for, the table must hold the largest group this many times.
 LEAST_GROUPS_TO_FOLD, LEAST_GROUPS_PER_CLASS = 20, 6
 MOST_NAMED_COLUMNS = 8
+FEW_GROUPS = 5
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,7 @@ class Dataset:
     directions: dict[int, int] = field(default_factory=dict)  # 1 or -1, by constrained number
     # The columns that gave "groups", "times" and "sample_weight". Weights without one have "".
     roles: dict[str, str] = field(default_factory=dict)
+    min_support: int = 1  # the rows or groups behind anything that the model shows
 
     @property
     def held_out(self) -> Sample:
@@ -175,9 +179,10 @@ def read_dataset(
     exposure: Any = None,
     offset: Any = None,
     monotonic_cst: Any = None,
+    min_support: int = 1,
     unsampled: UnsampledRows | None = None,
     roles: dict[str, str] | None = None,
-    known: tuple[Schema, Target] | None = None,  # a model's, so that nothing is inferred
+    known: tuple[Schema, Target] | None = None,  # a model's, which only grow
 ) -> Dataset:
     n_rows = count_rows(X)
     named = {
@@ -201,24 +206,26 @@ def read_dataset(
             rows=kept,
         )
         target, y = _read_target(y, task, kept, objective.domain)
-        directions = read_directions(monotonic_cst, schema)
-        check_task(target, schema, directions)
         with rows_renumbered(kept):
             schema.offsets.check_labelled(table, y, target)
         if task == "classification" and not target.is_vector:
             message = "A column-vector y was passed when a 1d array was expected. It was flattened."
             warnings.warn(message, DataConversionWarning, stacklevel=4)
         schema, table = merge_untidy_levels(with_largest_offset(schema, table, objective), table, y)
-        _warn_of_unused(schema)
         tables.warn_of_leaks(schema, table, target, y)
     else:
-        (schema, target), directions = known, {}
         if n_rows == 0:
             raise ValueError("X has no rows. Give rows to train on.")
-        table, y = _labelled_rows(schema, target, schema.read(X), y, kept)
+        schema = grown_schema(known[0], X, kept, categorical_features, text_features)
+        table, y = _labelled_rows(schema, target := known[1], schema.read(X), y, kept)
     with rows_renumbered(kept):
         groups = None if groups is None else group_indices(groups, n_rows, kept, at_least=1)
         times = None if times is None else time_ranks(times, n_rows, kept)
+    schema, table = with_support(schema, table, X, kept, groups, min_support, known and known[0])
+    directions = read_directions(monotonic_cst, schema)
+    check_task(target, schema, directions)
+    if known is None:
+        _warn_of_unused(schema, groups)
 
     sample = Sample(table, y, weights, groups, times)
     validation = _read_validation(schema, target, X_val, y_val, sample_weight_val)
@@ -242,6 +249,7 @@ def read_dataset(
         _sketches(sample, validation),
         directions,
         roles=roles,
+        min_support=min_support,
     )
 
 
@@ -254,15 +262,16 @@ def _labelled_rows(
     return table, y
 
 
-def _warn_of_unused(schema: Schema) -> None:
+def _warn_of_unused(schema: Schema, groups: np.ndarray | None) -> None:
     def never_repeats(column: Column) -> bool:
         return isinstance(column, CategoryColumn) and column.single_share == 1
 
+    def named(column: Column) -> str:
+        is_single = never_repeats(column) and "min_support" not in column.reason
+        return f"{column.name!r} ({'no level repeats' if is_single else column.reason})"
+
     if all(map(never_repeats, schema.used)):
-        reasons = [
-            f"{column.name!r} ({'no level repeats' if never_repeats(column) else column.reason})"
-            for column in schema.columns[:MOST_NAMED_COLUMNS]
-        ]
+        reasons = [named(column) for column in schema.columns[:MOST_NAMED_COLUMNS]]
         n_more = len(schema.columns) - len(reasons)
         warnings.warn(
             f"No column is usable: {', '.join(reasons)}{f' and {n_more:,} more' * bool(n_more)}. "
@@ -273,7 +282,9 @@ def _warn_of_unused(schema: Schema) -> None:
     elif ignored := [
         f"{column.name!r} ({column.reason})"
         for column in schema.columns
-        if column.kind == "ignored" and column.reason not in ("constant", "empty", NO_WORDS)
+        if (column.kind == "ignored" and column.reason not in ("constant", "empty", NO_WORDS))
+        # A level that one of many groups has to itself says nothing of new groups.
+        or (never_repeats(column) and (groups is None or groups.max() < FEW_GROUPS))
     ]:
         warnings.warn(
             f"The model ignores {', '.join(ignored)}. Drop such a column, or to use it, write it "

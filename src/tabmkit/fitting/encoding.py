@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -96,6 +96,7 @@ def extend(
 ) -> Encoded:
     """`rows`, which begin with those of `first`, with the same inputs."""
     training = as_training(plan.dataset, rows, first.labeller, settings, seed)
+    training = replace(training, left_out=plan.absent_share)
     return Encoded.of(
         extend_encoder(first.encoder, training, Inputs(*first.rows[:2])), first.labeller, rows
     )
@@ -109,7 +110,7 @@ def widen(
         plan.dataset, train, plan.objective, (old.target_offset, old.target_scale)
     )
     both = (as_training(plan.dataset, rows, labeller, settings, seed) for rows in (train, every))
-    wide = widen_encoder(old.encoder, *both, left_out=plan.left_out)
+    wide = widen_encoder(old.encoder, *both, left_out=plan.absent_share)
     return Encoded.of(wide, labeller, train, wide.origins, wide.has_changed)
 
 
@@ -134,4 +135,5 @@ def as_training(
         is_robust=objective.is_robust,
         is_sample=dataset.is_streamed,
         directions=dataset.directions,
+        min_support=dataset.min_support,
     )

@@ -34,6 +34,7 @@ class Plan:
     metric: Metric
     # In an update: the share of all the rows that the model stands for which are not given again.
     left_out: float = 0.0
+    absent_share: float = 0.0  # the same rows, as a share of the old ones
     is_for_gpu: bool = False  # whether the preset sizes the batches and networks for one
 
     @property

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from tabmkit.fitting.dataset import Dataset
 from tabmkit.runtime import Predictor
 from tabmkit.tables.new_levels import without_new_levels
@@ -31,6 +33,11 @@ def updated_profile(
         model.explained_output(rows),
     )
     profile = old.profile.carried(before, y_pred)
+    # A column that the old model ignored is known by the new rows alone.
+    own = fit_profile(model.schema, table, y_pred, dataset.sample.groups, model.min_support)
+    is_old = np.isin([c.name for c in model.schema.used], [c.name for c in old.schema.used])
+    own.centres[is_old], own.shares[is_old] = profile.centres, profile.shares
+    profile = replace(profile, centres=own.centres, shares=own.shares)
     if len(rows) >= model.min_support:
         absent = replace(profile, n_rows=round(len(table) * left_out / (1 - left_out)))
         profile = absent.followed_by(model.schema, table, y_pred)

@@ -19,7 +19,6 @@ from tabmkit.fitting.bagging import Bag, Blend, averaged, fold_seed
 from tabmkit.fitting.calibration import rescaled, usual_error
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.dataset import Dataset, Sample, by_name, read_dataset
-from tabmkit.fitting.declarations import read_directions
 from tabmkit.fitting.driver import Job, Trained, train_network
 from tabmkit.fitting.lineage import (
     LEAST_HELD_OUT,
@@ -45,7 +44,7 @@ from tabmkit.objectives.objective import LOG, Objective, get_objective, log_scal
 from tabmkit.runtime import Predictor, carry
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables.drift import fit_fences
-from tabmkit.tables.new_levels import with_new_levels, without_new_levels
+from tabmkit.tables.new_levels import without_new_levels
 from tabmkit.tables.repeats import warn_of_repeats
 from tabmkit.training.budget import Budget
 
@@ -65,10 +64,11 @@ def update_model(
     _check_possible(old, given)
     given = _with_remembered_columns(old, X, given)
     config, lineage, seed = _stored_config(old, options), Lineage.of(old), options.draw_seed()
-    known = with_new_levels(old.schema, X), old.target
-    dataset = read_dataset(X, y, old.target.task, known=known, **given)
-    signs = old.metadata.get("params", {}).get("monotonic_cst")
-    dataset = replace(dataset, directions=read_directions(signs, dataset.schema))
+    params = old.metadata.get("params", {})
+    given = given | {name: params.get(name) for name in ("categorical_features", "monotonic_cst")}
+    if params.get("text_features") is not None or params.get("preset") != "paper":
+        given["text_features"] = params.get("text_features")
+    dataset = read_dataset(X, y, old.target.task, known=(old.schema, old.target), **given)
     sample, objective = dataset.sample, _objective(old, config, dataset)
     n_absent, is_new = count_absent(old, sample), certainly_new(old, sample)
     left_out = n_absent / (n_absent + len(sample))
@@ -78,7 +78,8 @@ def update_model(
     fold = hold_out(dataset, is_new, seed)
     held_out = [dataset.validation_rows(fold)]
     metric = choose_metric(model_metric(old).name, old.quantiles, dataset.target, held_out)
-    plan = Plan(dataset, [fold] * len(old.parts), objective, metric, left_out)
+    absent_share = min(n_absent / lineage.n_rows, 1) * bool(left_out)
+    plan = Plan(dataset, [fold] * len(old.parts), objective, metric, left_out, absent_share)
     refit = fold.train is not None
     config = replace(config, n_bags=len(old.parts), cross_validate=False, refit=refit)
     jobs = [
@@ -170,7 +171,9 @@ def _train_further(
     is_unseen = dataset.validation is not None or certainly_new(old, rows).all()
     if old.calibration is None or (is_unseen and len(rows) >= LEAST_ROWS_FOR_INTERVALS):
         return model, blend
-    kept = replace(model, calibration=replace(old.calibration, guaranteed=False))
+    n_old, n_new = old.schema.n_numbers, dataset.schema.n_numbers
+    noise = tuple(each.with_more_numbers(n_old, n_new) for each in old.calibration.noise)
+    kept = replace(model, calibration=replace(old.calibration, guaranteed=False, noise=noise))
     return rescaled(
         kept, validated_networks(plan, blend)[0].predictor, rows
     ) if is_unseen else kept, blend

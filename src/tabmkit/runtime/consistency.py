@@ -57,10 +57,10 @@ def check_model(model: Model) -> None:
 def _check_schema(schema: Schema) -> None:
     numbers = [slot for column in schema.columns for slot in column.numbers]
     codes = [slot for column in schema.columns for slot in column.codes]
-    _need(numbers == list(range(schema.n_numbers)), "the list of numeric columns")
-    _need(codes == list(range(len(schema.n_levels))), "the list of categorical columns")
+    _need(sorted(numbers) == list(range(schema.n_numbers)), "the list of numeric columns")
+    _need(sorted(codes) == list(range(len(schema.n_levels))), "the list of categorical columns")
     texts = [slot for column in schema.columns for slot in column.texts]
-    _need(texts == list(range(len(schema.n_tokens))), "the list of text columns")
+    _need(sorted(texts) == list(range(len(schema.n_tokens))), "the list of text columns")
     for column in schema.columns:
         _need(len(column.texts) == column.n_texts, f"the width of a {column.kind} column")
         _need(len(column.numbers) == column.n_numbers, f"the width of a {column.kind} column")

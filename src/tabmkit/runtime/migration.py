@@ -104,6 +104,9 @@ def _split_blocks(tensors: Tensors) -> None:
     names = [name for name in tensors if name.startswith(("curves.", "bags.", "ramps."))]
     old = {name: tensors.pop(name) for name in names}
     tensors |= Encoder((*_curves_and_spikes(old), *_bags(old), *_ramps(old))).to_stored()
+    tensors["lookups.meaning"] = np.zeros(4 * tensors["lookups.index"][:, -1].sum())
+    # Right for 0 and 1. For other flags, an update adds a curve that it could do without.
+    tensors["flags.seen"] = np.add.outer(tensors["flags.threshold"], [-0.5, 0.5]).ravel()
 
 
 def _curves_and_spikes(old: Tensors) -> list[Feature]:
@@ -114,13 +117,16 @@ def _curves_and_spikes(old: Tensors) -> list[Feature]:
     for columns, group in groupby(curves[len(features) :], lambda curve: curve.columns):
         own = list(group)
         values = np.array([[c.if_missing, *c.values[1::4], c.values[0]] for c in own], np.float32)
-        features.append(Spikes(columns, own[0].knots.reshape(-1, 4), values.T))
+        features.append(
+            Spikes(columns, own[0].knots.reshape(-1, 4), values.T, np.zeros((4, len(own))))
+        )
     return features
 
 
 def _bags(old: Tensors) -> list[Feature]:
     texts = takewhile(lambda at: f"bags.{at}.vectors" in old, count())
-    return [Bag((at,), old[f"bags.{at}.vectors"], old[f"bags.{at}.scaling"]) for at in texts]
+    bags = ((at, old[f"bags.{at}.vectors"], old[f"bags.{at}.scaling"]) for at in texts)
+    return [Bag((at,), each, scaling, np.full(each.shape[1], -1), 0) for at, each, scaling in bags]
 
 
 def _ramps(old: Tensors) -> list[Feature]:

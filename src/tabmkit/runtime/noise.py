@@ -5,7 +5,7 @@ away alike. So the spread is only the starting point, and small boosted trees ov
 prediction and the row's columns correct it. `fitting/noise.py` grows them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,6 +36,11 @@ class NoiseModel:
         leaf = ((self.low < asked) & (asked <= self.high)) @ (1 << np.arange(DEPTH))
         correction = self.leaves[np.arange(len(self.leaves)), leaf].sum(axis=1)
         return (features[:, 0] + self.floor) ** self.power * np.exp(self.intercept + correction)
+
+    def with_more_numbers(self, before: int, after: int) -> "NoiseModel":
+        """For a schema that has gained numbers, which push the codes along."""
+        is_code = self.features >= N_MODEL_FEATURES + before
+        return replace(self, features=self.features + is_code * (after - before))
 
 
 def noise_features(spread: np.ndarray, centre: np.ndarray, table: TypedTable) -> np.ndarray:

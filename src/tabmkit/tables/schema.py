@@ -60,11 +60,13 @@ class Schema:
 
     @cached_property
     def n_levels(self) -> tuple[int, ...]:
-        return tuple(n for column in self.columns for n in column.n_levels)
+        pairs = (pair for c in self.columns for pair in zip(c.codes, c.n_levels, strict=True))
+        return tuple(n for _, n in sorted(pairs))
 
     @cached_property
     def n_tokens(self) -> tuple[int, ...]:
-        return tuple(len(c.tokens) for c in self.columns if isinstance(c, TextColumn))
+        texts = sorted((c.texts, len(c.tokens)) for c in self.columns if isinstance(c, TextColumn))
+        return tuple(n for _, n in texts)
 
     @cached_property
     def used(self) -> tuple[Column, ...]:
@@ -162,10 +164,20 @@ class Schema:
             return None
         if not self.used or np.inf in numbers or -np.inf in numbers:
             return None
-        return TypedTable(
+        table = TypedTable(
             np.array(numbers, np.float64).reshape(len(records), self.n_numbers),
             np.array(codes, np.int32).reshape(len(records), len(self.n_levels)),
         )
+        if (order := self._order) is None:
+            return table
+        return TypedTable(table.numbers.take(order[0], 1), table.codes.take(order[1], 1))
+
+    @cached_property
+    def _order(self) -> list[np.ndarray] | None:
+        """What sorts the columns' numbers and codes, if an update has put some at the end."""
+        slots = [[s for c in self.used for s in getattr(c, part)] for part in ("numbers", "codes")]
+        is_sorted = all(each == sorted(each) for each in slots)
+        return None if is_sorted else [np.argsort(each) for each in slots]
 
     def positions(self, frame: Frame) -> list[int]:
         """Where each used column lies in `frame`."""
@@ -196,7 +208,9 @@ class Schema:
 
     @cached_property
     def _takes_numbers_as_they_are(self) -> bool:
-        return all(type(c) is NumberColumn and not c.offset for c in self.columns)
+        return not self._order and all(
+            type(c) is NumberColumn and not c.offset for c in self.columns
+        )
 
     def _replace_infinities(self, numbers: np.ndarray, *, warn: bool) -> None:
         slots = set(np.flatnonzero(np.isinf(numbers).any(axis=0)).tolist())
@@ -218,7 +232,10 @@ class Schema:
                 cells = frame.cells(at).distinct
                 value = cells.values[cells.index[rows[0]]]
                 found = "is empty" if is_null(value) else f"holds {shown(value)}"
-                remedy = "which training never saw. Correct the cell, or predict without strict."
+                remedy = (
+                    "which training never saw, or too rarely to keep. "
+                    "Correct the cell, or predict without strict."
+                )
                 raise CellError(f"Column {column.name!r} {found}", int(rows[0]), remedy)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from tabmkit.io.spelling import MISSING_WORDS, text_of
 
-MAX_TOKENS = 8192
+MAX_TOKENS, MOST_TOKENS_AFTER_UPDATES = 8192, 32_768
 TOKEN_TYPE = np.dtype("<u2")
 _LONGEST_TOKEN = 40
 _PIECE_LENGTH = 4

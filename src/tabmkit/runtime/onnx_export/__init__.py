@@ -63,12 +63,12 @@ def write_onnx(
 
 def add_inputs(g: Graph, schema: Schema) -> Typed:
     """Raw columns, as `Schema.read` reads them."""
-    typed: Typed = {"numbers": [], "codes": [], "texts": []}
+    typed: dict[str, dict[int, Value]] = {"numbers": {}, "codes": {}, "texts": {}}
     for column in schema.used:
         values = iter(column.to_onnx(g))
         for part, found in typed.items():
-            found.extend(next(values) for _ in getattr(column, part))
-    return typed
+            found.update(zip(getattr(column, part), values, strict=False))
+    return {part: [found[slot] for slot in sorted(found)] for part, found in typed.items()}
 
 
 def _members(g: Graph, model: Model, pipeline: Pipeline, typed: Typed, n_rows: Value) -> Value:

@@ -1,7 +1,8 @@
 """What every kind of column offers, and what numbers and dates share."""
 
 import warnings
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -102,7 +103,21 @@ class ParsedColumn(Column):
     word_lists: ClassVar[tuple[str, ...]] = ("gaps",)
     ambiguity_remedy: ClassVar[str]
 
-    gaps: tuple[str, ...] = ()  # stray words that training read as missing
+    gaps: tuple[str, ...] = ()  # stray words that training read as missing; rare ones `masked`
+
+    def is_gap(self, error: Unreadable, value: Any) -> bool:
+        """Whether a cell that cannot be read is one of training's stray words."""
+        word = level_of(value)
+        return word in self.gaps or (not isinstance(error, Ambiguous) and masked(word) in self.gaps)
+
+    def with_gaps(self, gaps: Sequence[str]) -> "ParsedColumn":
+        if tuple(gaps) == self.gaps:
+            return self
+        named = [word for word in gaps if word in self.gaps]
+        words = f"{listing(named, 3)} and " * bool(named) + "rare words read as missing"
+        return replace(
+            self, gaps=tuple(sorted({*gaps})), reason=f"{self.reason.split('; ')[0]}; {words}"
+        )
 
     def finished(self, missing_share: float, is_constant: bool) -> Column:
         if missing_share == 1:
@@ -136,6 +151,12 @@ class ParsedColumn(Column):
 
     def _remedy(self) -> str:
         return f"The column held {self.kind}s in training: correct the cell or leave it empty."
+
+
+def masked(word: str) -> str:
+    """Enough to know a rare word again, and too little to read it: one of 256 marks, which no
+    folded word equals."""
+    return f"RARE {zlib.crc32(word.encode(errors='replace')) % 256}"
 
 
 def parsable(

@@ -23,7 +23,7 @@ from tabmkit.io.date_text import (
     read_date_or_period,
     read_year_first,
 )
-from tabmkit.io.spelling import NO_SPELLING, Ambiguous, Spelling, Unreadable, level_of
+from tabmkit.io.spelling import NO_SPELLING, Ambiguous, Spelling, Unreadable
 from tabmkit.tables.kinds.base import Column, Graph, ParsedColumn, first_evidence, parsable
 from tabmkit.tables.typed import TypedTable
 
@@ -145,11 +145,14 @@ class DateColumn(ParsedColumn):
         return self._parse_each(cells, lambda v: self._moment(v, day_first, is_open), np.int64)
 
     def _moment(self, value: Any, day_first: bool | None, is_order_open: bool) -> int:
-        if self.gaps and level_of(value) in self.gaps:
-            return NO_DATE
         if self.has_year_spans and (period := find_period(value)):
             return period.start(self.years)
-        moment = read_date_or_period(value, day_first, self.years)
+        try:
+            moment = read_date_or_period(value, day_first, self.years)
+        except Unreadable as error:
+            if self.is_gap(error, value):
+                return NO_DATE
+            raise
         other = read_year_first(value) if is_order_open else None
         if other is None or other == moment:
             return moment
@@ -224,23 +227,27 @@ def date_reader(name: str, cells: Distinct, spelling: Spelling) -> DateColumn | 
     return replace(column, years=years, has_year_spans=has_year_spans)
 
 
+def cycles_in(moments: np.ndarray) -> tuple[str, ...]:
+    span = int(moments.max()) - int(moments.min())
+    return tuple(
+        name
+        for name, cycle in CYCLES.items()
+        if span >= cycle.least_span and np.ptp(cycle.position(moments)) > 0
+    )
+
+
 def _fitted(column: DateColumn, cells: Cells, spelling: Spelling) -> Column:
     moments = column.moments(cells, spelling)
     present = moments[moments != NO_DATE]
     if not len(present):
         return column.finished(1.0, True)
-    span = int(present.max()) - int(present.min())
-    cycles = tuple(
-        name
-        for name, cycle in CYCLES.items()
-        if span >= cycle.least_span and np.ptp(cycle.position(present)) > 0
-    )
+    cycles = cycles_in(present)
     reason = f"{column.reason}: {', '.join(('trend', *cycles)).replace('_', ' ')}"
     column = replace(column, reason=reason, origin=int(present.min()), cycles=cycles)
     ends = np.array([present.min(), present.max()], "datetime64[us]").astype("datetime64[Y]")
     years = tuple((1970 + ends.view(np.int64)).tolist())
     column = replace(column, has_zone=bool(_zone_in(cells)), years=years)
-    is_constant = span == 0 and np.ptp(_nanoseconds(cells)) == 0
+    is_constant = np.ptp(present) == 0 and np.ptp(_nanoseconds(cells)) == 0
     return column.finished(1 - len(present) / len(moments), is_constant)
 
 

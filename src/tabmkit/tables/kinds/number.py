@@ -27,7 +27,6 @@ from tabmkit.io.spelling import (
     Spelling,
     Unreadable,
     fold,
-    level_of,
 )
 from tabmkit.tables.kinds.base import (
     CellError,
@@ -79,8 +78,8 @@ class NumberColumn(ParsedColumn):
         if type(value) is not float:
             try:
                 value = self._parse(value, spelling)
-            except Unreadable:
-                if level_of(value) not in self.gaps:
+            except Unreadable as error:
+                if not self.is_gap(error, value):
                     raise
                 return math.nan
         try:
@@ -127,7 +126,7 @@ class NumberColumn(ParsedColumn):
         found = currencies_in(cells.values)
         usual = self.currency or next(iter(found), None)
         for currency, cell in found.items():
-            if currency != usual and level_of(cell) not in self.gaps:
+            if currency != usual and not (self.gaps and math.isnan(self.read_cell(cell))):
                 raise CellError(
                     f"Column {self.name!r} holds {shown(cell)}",
                     cells.first_row(cell),

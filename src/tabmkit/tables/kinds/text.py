@@ -13,7 +13,7 @@ from tabmkit.tables.kinds.base import Column, Graph
 from tabmkit.tables.kinds.category import FEW_ROWS
 from tabmkit.tables.onnx_tokens import onnx_tokens
 from tabmkit.tables.tokens import (
-    MAX_TOKENS,
+    MOST_TOKENS_AFTER_UPDATES,
     UNSPACED,
     find_tokens,
     is_missing,
@@ -41,7 +41,7 @@ class TextColumn(Column):
     tokens: tuple[str, ...] = field(repr=False)
 
     def __post_init__(self) -> None:
-        if not 0 < len(self.tokens) <= MAX_TOKENS:
+        if not 0 < len(self.tokens) <= MOST_TOKENS_AFTER_UPDATES:
             raise ValueError("a text column's tokens do not fit the rest of the model")
 
     def append_cell(self, value: Any, numbers: list[float], codes: list[int]) -> None:
