@@ -11,6 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tabmkit import TabMClassifier, TabMRegressor
+from tabmkit.backends.torch import devices
+from tabmkit.backends.torch.folded import FoldedStep
 from tabmkit.backends.torch.graph import GraphStep, Signals, own_stream
 from tabmkit.backends.torch.step import TorchStep
 from tabmkit.training import disk_rows
@@ -96,8 +98,17 @@ def test_a_step_is_the_same_calls_on_the_same_tensors_and_reads_nothing_back(set
                 step.advance(given.config.batch_size)
             traces.append((calls, made))
     assert traces[0][0] == traces[1][0]
-    host = "_local_scalar_dense", "nonzero", "masked_select", "unique", "lift_fresh"
+    host = "_local_scalar_dense", "nonzero", "masked_select", "unique", "lift_fresh", "embedding"
     assert not [name for name, _ in calls if any(word in name for word in host)]
+
+
+@pytest.mark.parametrize("settings", CASES, ids=str)
+def test_a_step_needs_no_value_on_the_host(settings, problem, monkeypatch):
+    """Tensors on "meta" have shapes alone, and do not mix with those of the CPU."""
+    monkeypatch.setattr(devices, "is_gpu", lambda device: True)
+    monkeypatch.setattr(torch, "_fused_adamw_", lambda *_, **__: None)  # which "meta" lacks
+    step = problem(dropout=0.1, **settings).step(FoldedStep, "meta", torch.bfloat16)
+    assert step.update(torch.zeros(step.n_orders, 37, dtype=torch.int64, device="meta")).is_meta
 
 
 def reads_back(capture, step):

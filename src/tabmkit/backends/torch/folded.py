@@ -18,7 +18,7 @@ from tabmkit.backends.torch.rows import Rows
 from tabmkit.backends.torch.step import TorchStep
 from tabmkit.network.spec import NetworkSpec
 
-# A look-up is many kernels, so a GPU multiplies one-hot features of up to this mean width.
+# On a GPU, look-ups of one level contend, so one-hot features up to this mean width are multiplied.
 LEVELS_PER_LOOKUP_ON_GPU = 1000
 
 
@@ -40,16 +40,14 @@ class Folded:
 
     def __init__(self, module: nn.TabM, spec: NetworkSpec) -> None:
         self.module, self.spec, device = module, spec, module.head.weight.device
+        self.is_gpu = devices.is_gpu(device)
         self.embed: Any = module.embedding
         if isinstance(module.embedding, nn.PiecewiseLinearEmbedding):
             self.embed = Bins(module.embedding)
         sizes = torch.tensor(spec.cardinalities, dtype=torch.int64)
         starts = sizes.cumsum(0) - sizes
         is_wide = spec.d_embedded + starts >= spec.d_dense
-        if (
-            devices.is_gpu(device)
-            and sizes[is_wide].sum() <= LEVELS_PER_LOOKUP_ON_GPU * is_wide.sum()
-        ):
+        if self.is_gpu and sizes[is_wide].sum() <= LEVELS_PER_LOOKUP_ON_GPU * is_wide.sum():
             is_wide[:] = False
         self.n_narrow, self.n_wide_levels = int((~is_wide).sum()), int(sizes[is_wide].sum())
         self.d_multiplied = spec.d_in - self.n_wide_levels
@@ -92,11 +90,15 @@ class Folded:
         if r is not None:
             places = places.expand(self.spec.k, -1, -1)
             is_set = is_set * r.to(precise).gather(1, places.flatten(1)).view(places.shape)
-        scales = is_set.to(precise).flatten(0, 1)
-        rows = functional.embedding_bag(
-            places.flatten(0, 1), table.to(precise), per_sample_weights=scales, mode="sum"
-        )
-        return rows.to(table.dtype).unflatten(0, places.shape[:2])
+        bags, scales = places.flatten(0, 1), is_set.to(precise).flatten(0, 1)
+        if self.is_gpu:  # where the backward pass of `embedding_bag` may wait for the host
+            rows = table.to(precise).index_select(0, bags.flatten()).unflatten(0, bags.shape)
+            sums = (rows * scales[..., None]).sum(1)
+        else:
+            sums = functional.embedding_bag(
+                bags, table.to(precise), per_sample_weights=scales, mode="sum"
+            )
+        return sums.to(table.dtype).unflatten(0, places.shape[:2])
 
     def _linear(self, x: Tensor, block: Block, looked_up: Tensor | None = None) -> Tensor:
         """((x * r) @ weight + looked_up) * s + bias"""

@@ -116,7 +116,8 @@ class GraphStep(FoldedStep):
         """Frees the graphs' memory, which PyTorch would keep from the next network's capture."""
         with turn:
             self.replays.clear()
-            torch.cuda.empty_cache()
+            if not self.signals.capture_failed.is_set():  # The allocator may think it under way.
+                torch.cuda.empty_cache()
 
     def advance(self, size: int) -> None:
         """The step at `position`: all that a graph holds."""
