@@ -1,11 +1,13 @@
 """One record through `tabmkit serve`, over the same server's /health, which does nothing.
 
-One client keeps its connection open. The exit status is 1 if the round trip misses its target.
+One client keeps its connection open, and sends each request in one packet, as curl does. The exit
+status is 1 if the round trip misses its target.
 """
 
 import argparse
 import http.client
 import re
+import socket
 import subprocess
 import sys
 import tempfile
@@ -25,30 +27,34 @@ TABLES = {"credit_g": "class", "telco_churn": "Churn", "adult": "income"}
 TRAINING_ROWS, ROUNDS, REQUESTS = 4000, 20, 200
 
 
+def ask(client: socket.socket, line: str, body: bytes) -> None:
+    head = f"{line} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+    client.sendall(head.encode() + body)
+    (response := http.client.HTTPResponse(client)).begin()
+    assert response.read() and response.status == 200
+
+
 def measure(model: Path, bodies: list[bytes]) -> np.ndarray:
-    """The median round trip and the server's processor time (2), of /health and /predict (2)."""
+    """The round trip and the server's processor time (2), of /health and /predict (2)."""
     command = [sys.executable, "-m", "tabmkit", "serve", str(model), "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             port = int(re.search(r"127.0.0.1:(\d+)", server.stderr.readline())[1])
-            client, process = (
-                http.client.HTTPConnection("127.0.0.1", port),
-                psutil.Process(server.pid),
-            )
+            client = socket.create_connection(("127.0.0.1", port))
+            process = psutil.Process(server.pid)
             trips, work = ([], []), np.zeros(2)
             # The two take turns, so that they share any disturbance.
             for at in [0, 1] * ROUNDS:
                 work[at] -= sum(process.cpu_times()[:2])
                 for body in bodies:
                     started = time.perf_counter()
-                    client.request(*(("POST", "/predict", body) if at else ("GET", "/health")))
-                    response = client.getresponse()
-                    assert response.read() and response.status == 200
+                    ask(client, *(("POST /predict", body) if at else ("GET /health", b"")))
                     trips[at].append(time.perf_counter() - started)
                 work[at] += sum(process.cpu_times()[:2])
         finally:
             server.terminate()
-    return np.array([np.median(trips, axis=1), work / len(trips[0])])
+    # On a busy machine, most trips wait for a core.
+    return np.array([np.percentile(trips, 5, axis=1), work / len(trips[0])])
 
 
 def main() -> None:

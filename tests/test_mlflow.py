@@ -1,5 +1,6 @@
 """Against a real store: SQLite and a folder."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -34,7 +35,9 @@ def test_a_logged_model_is_the_file_and_comes_back(model, tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path.as_posix()}/store.db")
     with mlflow.start_run():
-        info = tabmkit.mlflow.log_model(model, name="model", registered_model_name="churn")
+        info = tabmkit.mlflow.log_model(
+            model, name="model", registered_model_name="churn", input_example=X[:3]
+        )
     assert info.signature.inputs.input_names() == list(X)
     folder = Path(mlflow.artifacts.download_artifacts(info.model_uri))
     assert (folder / "model.tabm").exists() and not list(folder.rglob("*.pkl"))
@@ -43,6 +46,12 @@ def test_a_logged_model_is_the_file_and_comes_back(model, tmp_path, monkeypatch)
     function = mlflow.pyfunc.load_model(info.model_uri)
     assert_array_equal(function.predict(X), model.predict(X))
     assert_array_equal(function.predict(X, {"method": "predict_proba"}), model.predict_proba(X))
+    # What `mlflow models serve` does with a request.
+    from mlflow.pyfunc.scoring_server import invocations
+
+    request = (folder / "serving_input_example.json").read_text()
+    answer = invocations(request, "application/json", function, info.signature.inputs)
+    assert json.loads(answer.response)["predictions"] == model.predict(X[:3]).tolist()
     with pytest.raises(ValueError, match="must be one of"):
         function.predict(X, {"method": "save"})
     with pytest.raises(mlflow.MlflowException, match="missing inputs"):

@@ -12,6 +12,7 @@ try:
     import mlflow
     import yaml
     from mlflow.models import Model, ModelSignature, infer_signature
+    from mlflow.models.utils import _save_example  # MLflow has no public way for a flavour.
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
     from mlflow.types.schema import AnyType
 except ModuleNotFoundError as error:
@@ -36,6 +37,7 @@ def save_model(
     *,
     method: str = "predict",
     signature: ModelSignature | None = None,
+    input_example: Any = None,
     pip_requirements: list[str] | None = None,
     mlflow_model: Model | None = None,
 ) -> None:
@@ -52,6 +54,8 @@ def save_model(
         "predict", "predict_proba", "predict_interval", "predict_set" or "predict_spread".
     signature : mlflow.models.ModelSignature, default=None
         None names the model's columns, and leaves checking their types to the model.
+    input_example : data frame or array, default=None
+        Rows that MLflow stores as they are, and shows with the model.
     pip_requirements : list of str, default=None
         None is MLflow, and tabmkit from where it was installed.
     mlflow_model : mlflow.models.Model, default=None
@@ -82,6 +86,8 @@ def save_model(
     (folder / "requirements.txt").write_text("\n".join(needs) + "\n", "utf-8")
     for name, environment in environments.items():
         (folder / name).write_text(yaml.safe_dump(environment), "utf-8")
+    if input_example is not None:
+        _save_example(described, input_example, str(folder))
     described.add_flavor(FLAVOR_NAME, data=MODEL_FILE, tabmkit_version=__version__)
     mlflow.pyfunc.add_to_model(
         described,

@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -38,10 +38,7 @@ def calibrate(
 
     DATA holds labelled rows that fit and prune never saw.
     """
-    check_writable(output, *data)
-    check_not_table(output, ".tabm")
-    predictor = load_predictor(model)
-    X, y = TableFile(data, encoding, decimal, day_first).labelled(predictor, target)
+    predictor, X, y = _read(model, TableFile(data, encoding, decimal, day_first), target, output)
     predictor.calibrated(X, y, probabilities=probabilities).save(output)
     show([f"Calibrated on {counted(len(y), 'row')}. Saved {output}"])
     if predictor.target.n_choices and not probabilities:
@@ -68,10 +65,7 @@ def choose_threshold(
 
     DATA holds labelled rows that fit never saw.
     """
-    check_writable(output, *data)
-    check_not_table(output, ".tabm")
-    predictor = load_predictor(model)
-    X, y = TableFile(data, encoding, decimal, day_first).labelled(predictor, target)
+    predictor, X, y = _read(model, TableFile(data, encoding, decimal, day_first), target, output)
     decided = predictor.choose_threshold(X, y, metric, cost=cost)
     decided.save(output)
     show([f"The model predicts {decision_rule(decided)}. Saved {output}"])
@@ -93,10 +87,7 @@ def prune(
 
     DATA holds labelled rows that fit never saw. The new model is smaller and faster.
     """
-    check_writable(output, *data)
-    check_not_table(output, ".tabm")
-    predictor = load_predictor(model)
-    X, y = TableFile(data, encoding, decimal, day_first).labelled(predictor, target)
+    predictor, X, y = _read(model, TableFile(data, encoding, decimal, day_first), target, output)
     from tabmkit.estimators.tabm import from_predictor
 
     smaller = from_predictor(predictor).prune(X, y, max_members)
@@ -135,3 +126,11 @@ def export(
         check_writable(output, model)
         predictor.to_onnx(output, coverage=coverage, unseen=unseen)
     show([f"Saved {output}"])
+
+
+def _read(model: str, table: TableFile, target: list[str] | None, output: str) -> tuple[Any, ...]:
+    """The predictor, X and y, once it is clear that the new model can be written."""
+    check_writable(output, *table.source)
+    check_not_table(output, ".tabm")
+    predictor = load_predictor(model)
+    return predictor, *table.labelled(predictor, target)
