@@ -19,7 +19,7 @@ from benchmarks.boosters import tree_encoder
 from benchmarks.machine import describe
 from benchmarks.problems import Problem, load_problem
 from tabmkit import Predictor, TabMClassifier, TabMRegressor
-from tabmkit.runtime.background import swapped
+from tabmkit.diagnostics.page.reasons import swapped
 
 DATASETS = ["telco_churn", "adult", "california", "churn", "credit_g", "wine_quality"]
 MOST_TIME, LEAST_AGREEMENT = 1.0, {"Shapley": 0.9, "another seed": 0.85}

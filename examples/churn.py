@@ -32,9 +32,8 @@ recalls = [recall_score(y_test, each.predict(X_test)) for each in (model, decide
 print(f"Leavers found: {recalls[0]:.0%} at the usual threshold, and {recalls[1]:.0%} at 0.1.")
 
 at_risk = X_test.iloc[np.argsort(-model.predict_proba(X_test)[:, 1])[:5]]
-values, base = model.shap_values(at_risk)
+why = model.explain(at_risk)
 reasons = at_risk.assign(
-    risk=model.predict_proba(at_risk)[:, 1].round(2),
-    reason=at_risk.columns[values[..., 1].argmax(axis=1)],
+    risk=model.predict_proba(at_risk)[:, 1].round(2), reason=why.top(1, sign=+1)["column_1"]
 )
-print(f"The usual risk is {base[1]:.2f}. The highest, and what adds most to each:\n{reasons}")
+print(f"The usual risk is {why.base_values[0]:.2f}. The highest, and their reasons:\n{reasons}")

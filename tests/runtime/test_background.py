@@ -22,7 +22,7 @@ def test_each_centre_is_the_mean_of_enough_rows_or_groups(seed, draw_predictor):
     weights = rng.lognormal(0, 1 + seed % 4, n) * (rng.random(n) < 0.8)
     groups = rng.integers(20, size=n) if seed % 2 else np.arange(n)
 
-    found = with_centres(predictor, predictor.average_output, table, None, weights, groups)
+    found = with_centres(predictor, table, np.zeros((n, 1)), weights, groups)
     centres = found.parts[0].centres
     shares = centres.inputs[:, -n:][:, table.codes[:, 0]]
     by_group = shares @ (groups[:, None] == np.arange(n))
@@ -37,7 +37,7 @@ def test_the_base_is_the_weighted_mean_prediction(task, draw_predictor, draw_fra
     table = predictor.schema.read(draw_frame(3000), warn=False)
     outputs = predictor.average_output(table)
     weights = np.where(outputs[:, 0] > np.median(outputs[:, 0]), 9.0, 1.0)
-    found = with_centres(predictor, predictor.average_output, table, weights=weights)
+    found = with_centres(predictor, table, outputs, weights)
     errors = found.explainer.unsorted_base - np.average(outputs, 0, weights)
     assert (np.abs(errors) < 0.05 * outputs.std(axis=0)).all()
 

@@ -3,13 +3,14 @@
 A centre is the mean of its rows as each network's first block reads them, so a model holds no row.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tabmkit.network.forward import Forward, apply
+from tabmkit.network.spec import Layer
 from tabmkit.objectives.objective import LOG
 from tabmkit.runtime.model import Background, Model
 from tabmkit.runtime.pipeline import Pipeline, Points
@@ -17,13 +18,12 @@ from tabmkit.runtime.terms import head_of
 from tabmkit.tables import TypedTable
 
 AnyModel = TypeVar("AnyModel", bound=Model)
-# Typed rows -> probabilities or values (rows, outputs)
-Predict = Callable[[TypedTable], np.ndarray]
 
 N_CENTRES, MOST_CENTRES = 16, 64
-SAMPLE_ROWS, TILE_VALUES = 2048, 2**21
-N_SWAPS, LEAST_SWAPS_PER_COLUMN = 3000, 16
-N_DIRECTIONS = 32
+# The sample has a quarter of the rows, within these limits, or fewer if they embed as more values.
+SAMPLE_ROWS, SAMPLE_VALUES = (1024, 4096), 2**25
+LEAST_SWAPS_PER_COLUMN, N_DIRECTIONS = 16, 16
+RARE, MOST_PREDICTED_ROWS = 30, 2**15
 
 MISSING = (
     "This model holds no background, which explanations need. Give it some rows like those "
@@ -36,6 +36,9 @@ class Embedded:
 
     A point's terms are its ramps' lines, then its offset and its exposure. Each line is divided
     by its rise, so that centres stay true when calibration rescales the ramps.
+
+    `inputs` and `terms` say what comes from each of the used columns. An input that two columns
+    give belongs half to each.
     """
 
     def __init__(self, model: Model, part: Pipeline) -> None:
@@ -43,6 +46,21 @@ class Embedded:
         self.forward, self.head = Forward(part.network), head_of(part, self.objective)
         self.ramps = part.encoder.ramps
         self.rises = self.ramps.points[3] - self.ramps.points[2]
+
+        schema, encoder, width = model.schema, part.encoder, part.network.spec.embedding.width
+        sources = [each for each in encoder.sources(schema, "numeric") for _ in range(width)]
+        sources += encoder.sources(schema, "one_hot")
+        used = np.cumsum([column.kind != "ignored" for column in schema.columns]) - 1
+        self.shares = np.array([1 / len(each) for each in sources], np.float32)
+        self.inputs: list[list[int]] = [[] for _ in schema.used]
+        for position, columns in enumerate(sources):
+            for at in columns:
+                self.inputs[used[at]].append(position)
+        owners = {slot: at for at, column in enumerate(schema.used) for slot in column.numbers}
+        of_terms = [owners[slot] for slot in self.ramps.columns]
+        for column in schema.offsets.offset, schema.offsets.exposure:
+            of_terms.append(owners[column.numbers[0]] if column else -1)
+        self.terms = np.equal.outer(np.arange(len(schema.used)), of_terms)
 
     def points(self, table: TypedTable) -> Points:
         inputs, offsets = self.part.encoder.transform(table), self.schema.offsets
@@ -57,10 +75,12 @@ class Embedded:
         """The first block before its ReLU, (k, rows, width)."""
         return apply(self.forward.layers[0], points.inputs[None])
 
-    def hidden(self, table: TypedTable) -> np.ndarray:
-        """The same for one member, (rows, width)."""
-        layer = Forward(self.part.network.with_members(np.arange(1))).layers[0]
-        return apply(layer, self.points(table).inputs[None])[0]
+    def step(self, column: int, moved: np.ndarray) -> np.ndarray:
+        """What a change of one column's inputs (rows, its inputs) adds to `first`."""
+        (weight, _, r, s), own = self.forward.layers[0], self.inputs[column]
+        r = None if r is None else r[:, own]
+        layer = Layer(weight[..., own, :], np.zeros(1, np.float32), r, s)
+        return apply(layer, moved[None] * self.shares[own])
 
     def layers(self, first: np.ndarray) -> list[np.ndarray]:
         """Each block before its ReLU, and then the network's outputs."""
@@ -95,46 +115,49 @@ def average(views: Sequence[Embedded], points: Sequence[Points]) -> np.ndarray:
 
 def fitted(model: Any, dataset: Any) -> Any:
     """A `Predictor` with the background of the `Dataset` that it was fitted on."""
-    rows, weights = dataset.sample, dataset.sample.weights
+    rows = dataset.sample
+    table, y, groups = rows.table, rows.y, rows.groups
+    weights = np.ones(len(y)) if rows.weights is None else rows.weights
     if (by_class := dataset.class_weights) is not None:  # They do not say how common a row is.
-        weights = weights / np.where(by_class, by_class, 1)[rows.y]
-    return with_centres(model, model.average_output, rows.table, rows.y, weights, rows.groups)
+        weights = weights / np.where(by_class, by_class, 1)[y]
+    if _rarity(y, weights / weights.sum()).max() > RARE:
+        # Rows that are nearly of a rare class carry much of its probability, and y hides them.
+        kept, weights = _sample(y, weights, MOST_PREDICTED_ROWS)
+        table, groups = table.take(kept), None if groups is None else groups[kept]
+        y = model.average_output(table)
+    return with_centres(model, table, y, weights, groups)
 
 
 def with_centres(
     model: AnyModel,
-    predict: Predict,
     table: TypedTable,
-    y: np.ndarray | None = None,
+    y: np.ndarray,
     weights: np.ndarray | None = None,
     groups: np.ndarray | None = None,
     most: int | None = None,
 ) -> AnyModel:
-    """`y` only shows which rows are unusual, which spares predicting them all."""
-    weights = np.ones(len(table)) if weights is None else weights.astype(np.float64)
-    rows, weights = _sample(predict(table) if y is None else y, weights)
-    table, outputs = table.take(rows), predict(table.take(rows))
+    """`y`, the targets or the predictions, only shows which rows are unusual."""
+    views = [Embedded(model, part) for part in model.parts]
+    width = sum(spec.d_in + spec.k * spec.d_block for spec in (v.forward.spec for v in views))
+    n_rows = min(int(np.clip(len(y) // 4, *SAMPLE_ROWS)), max(SAMPLE_VALUES // width, 256))
+    rows, weights = _sample(y, np.ones(len(y)) if weights is None else weights, n_rows)
+    embedded = [(v, p, v.first(p)) for v in views for p in [v.points(table.take(rows))]]
+    outputs = np.sum([view.predict(first, p.terms) for view, p, first in embedded], axis=0)
+
     units = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
-    floor, views = model.min_support, [Embedded(model, part) for part in model.parts]
+    floor = model.min_support
     is_supported = bool(units.max() + 1 >= floor)
     capped = _capped(weights, units, floor) if is_supported else weights
     most = most or min(max(N_CENTRES, 2 * outputs.shape[1]), MOST_CENTRES)
-    size = max(1, TILE_VALUES // max(1, *(part.network.spec.d_in for part in model.parts)))
-    tiles = [slice(start, start + size) for start in range(0, len(table), size)]
-    hidden = np.vstack([views[0].hidden(table.take(tile)) for tile in tiles])
-    clusters = _clusters(_space(hidden, outputs, weights), capped, units, floor, most)
-    shares = np.zeros((len(clusters), len(table)))
+    clusters = _clusters(_space(embedded[0][2][0], outputs, weights), capped, units, floor, most)
+    shares = np.zeros((len(clusters), len(rows)))
     for share, cluster in zip(shares, clusters, strict=True):
         share[cluster] = capped[cluster] / capped[cluster].sum()
-    centres = []
-    for view in views:
-        sums = ([shares[:, t] @ each for each in view.points(table.take(t))] for t in tiles)
-        inputs, terms, numeric = (np.sum(each, axis=0) for each in zip(*sums, strict=True))
-        centres.append(Points(inputs.astype(np.float32), terms, numeric.astype(np.float32)))
+    centres = [Points(*((shares @ a).astype(a.dtype) for a in p)) for _, p, _ in embedded]
     sizes = np.array([weights[cluster].sum() for cluster in clusters])
     background = Background(
         _balanced(sizes, _standard(average(views, centres), outputs, weights)),
-        _importances(model, predict, table, outputs, weights),
+        _importances(model, embedded, outputs, weights),
         is_supported,
     )
     parts = tuple(replace(p, centres=c) for p, c in zip(model.parts, centres, strict=True))
@@ -148,22 +171,25 @@ def _standard(values: np.ndarray, among: np.ndarray, weights: np.ndarray) -> np.
     return (values - mean) / np.where(spread, spread, 1)
 
 
-def _sample(y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _rarity(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """One over the share of a row's class, or about the square of its values' deviation."""
+    if y.ndim == 1:
+        return 1 / np.where(shares := np.bincount(y, weights), shares, 1)[y]
+    y = np.nan_to_num(y)  # a missing label
+    return 1 + np.square(_standard(y, y, weights)).mean(axis=1)
+
+
+def _sample(y: np.ndarray, weights: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows, and the shares of the table that they stand for. Rare classes and extreme values are
     drawn more often and weigh less, so that none that matters is missed."""
-    rows, weights = np.flatnonzero(weights), weights / weights.sum()
-    if len(rows) <= SAMPLE_ROWS:
+    rows, weights = np.flatnonzero(weights), weights / weights.sum(dtype=np.float64)
+    if len(rows) <= n_rows:
         return rows, weights[rows]
-    y = np.nan_to_num(y)  # a missing label
-    if y.ndim == 1:
-        rarity = 1 / np.bincount(y, weights)[y[rows]]
-    else:
-        rarity = 1 + np.square(_standard(y[rows], y[rows], weights[rows])).mean(axis=1)
-    chances = 1 / len(rows) + 2 * (each := weights[rows] * rarity) / each.sum()
+    chances = 1 / len(rows) + 2 * (each := (weights * _rarity(y, weights))[rows]) / each.sum()
     order = np.random.default_rng(0).permutation(len(rows))
     order = order[np.argsort(y[rows[order]].reshape(len(rows), -1)[:, 0], stable=True)]
     ends = chances[order].cumsum()
-    drawn = order[ends.searchsorted((np.arange(SAMPLE_ROWS) + 0.5) * ends[-1] / SAMPLE_ROWS)]
+    drawn = order[ends.searchsorted((np.arange(n_rows) + 0.5) * ends[-1] / n_rows)]
     drawn, counts = np.unique(drawn, return_counts=True)
     shares = counts * weights[rows[drawn]] / chances[drawn]
     return rows[drawn], shares / shares.sum()
@@ -235,32 +261,32 @@ def _balanced(sizes: np.ndarray, errors: np.ndarray) -> np.ndarray:
 
 
 def _importances(
-    model: Model, predict: Predict, table: TypedTable, outputs: np.ndarray, weights: np.ndarray
+    model: Model,
+    embedded: list[tuple[Embedded, Points, np.ndarray]],
+    outputs: np.ndarray,
+    weights: np.ndarray,
 ) -> np.ndarray:
-    """Only rows whose cell would change are predicted, so a rare flag gets its fair number."""
-    schema, rng = model.schema, np.random.default_rng(0)
-    n_swaps = max(N_SWAPS // max(len(schema.used), 1), LEAST_SWAPS_PER_COLUMN)
-    pairs = rng.integers(len(table), size=(2, 2 * len(table)))
-    pair_weights, found = weights[pairs].prod(axis=0), np.zeros(len(schema.columns))
+    """The root mean square move of a prediction when a column takes another row's cell.
+
+    Only swaps that change something are predicted, so a rare flag gets its fair number.
+    """
+    used = [at for at, column in enumerate(model.schema.columns) if column.kind != "ignored"]
+    n_pairs = 2 * max(len(weights), SAMPLE_ROWS[0])
+    n_swaps = max(n_pairs // max(len(used), 1), LEAST_SWAPS_PER_COLUMN)
+    pairs = np.random.default_rng(0).integers(len(weights), size=(2, n_pairs))
+    pair_weights, squares = weights[pairs].prod(axis=0), np.zeros(len(model.schema.columns))
     scale = np.where(scale := model.parts[0].target_scale, scale, 1)
-    for at, column in enumerate(schema.columns):
-        differs = np.zeros(pairs.shape[1], bool)
-        for kind, values in vars(table).items():
-            for slot in getattr(column, kind):
-                a, b = values[pairs, slot]
-                differs |= (a != b) & ((a == a) | (b == b))
-        if len(tried := np.flatnonzero(differs)[:n_swaps]):
-            rows, donors = pairs[:, tried]
-            moves = predict(swapped(table.take(rows), column, table.take(donors))) - outputs[rows]
-            found[at] = np.average(np.square(moves / scale).sum(axis=1), 0, pair_weights[tried])
-            found[at] *= np.average(differs, 0, pair_weights)
-    return np.sqrt(found)
-
-
-def swapped(rows: TypedTable, column: Any, donors: TypedTable) -> TypedTable:
-    """`rows` with the cells that `donors` have in one of the schema's columns."""
-    changed = rows.take(np.arange(len(rows)))
-    for kind, values in vars(changed).items():
-        if slots := list(getattr(column, kind)):
-            values[:, slots] = getattr(donors, kind)[:, slots]
-    return changed
+    for column, at in enumerate(used):
+        owns = [points.inputs[:, view.inputs[column]] for view, points, _ in embedded]
+        cells = np.hstack([*owns, *(p.terms[:, view.terms[column]] for view, p, _ in embedded)])
+        differs = (cells[pairs[0]] != cells[pairs[1]]).any(axis=1)
+        if not len(tried := np.flatnonzero(differs)[:n_swaps]):
+            continue
+        rows, donors = pairs[:, tried]
+        moves = -outputs[rows]
+        for own, (view, (_, terms, _), first) in zip(owns, embedded, strict=True):
+            swapped = first[:, rows] + view.step(column, own[donors] - own[rows])
+            moves += view.predict(swapped, np.where(view.terms[column], terms[donors], terms[rows]))
+        square = np.average(np.square(moves / scale).sum(axis=1), 0, pair_weights[tried])
+        squares[at] = square * np.average(differs, 0, pair_weights)
+    return np.sqrt(squares)

@@ -4,8 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tabmkit.network.forward import apply
-from tabmkit.network.spec import Layer
 from tabmkit.runtime.background import MISSING, Embedded, average
 from tabmkit.runtime.model import Model
 from tabmkit.runtime.parallel import run_all
@@ -16,42 +14,25 @@ TILE_VALUES = 2**18
 
 
 class ByColumn(Embedded):
-    """The columns are `schema.used`. An input that two of them give belongs half to each."""
+    """With the centres' own activations, which every row shares."""
 
     def __init__(self, model: Model, part: Pipeline) -> None:
         super().__init__(model, part)
         assert part.centres is not None
-        schema, encoder, width = model.schema, part.encoder, part.network.spec.embedding.width
-        sources = [each for each in encoder.sources(schema, "numeric") for _ in range(width)]
-        sources += encoder.sources(schema, "one_hot")
-        used = np.cumsum([column.kind != "ignored" for column in schema.columns]) - 1
-        self.shares = np.array([1 / len(each) for each in sources], np.float32)
-        self.inputs: list[list[int]] = [[] for _ in schema.used]
-        for position, columns in enumerate(sources):
-            for at in columns:
-                self.inputs[used[at]].append(position)
-        owners = {slot: at for at, column in enumerate(schema.used) for slot in column.numbers}
-        offsets = schema.offsets.offset, schema.offsets.exposure
-        of_terms = [owners[slot] for slot in self.ramps.columns]
-        of_terms += [owners[column.numbers[0]] if column else -1 for column in offsets]
-        # Whether each term comes from each column: (columns, terms)
-        self.terms = np.equal.outer(np.arange(len(schema.used)), of_terms)
         self.centres = part.centres
         self.centre_layers = self.layers(self.first(self.centres))
         self.centre_steps = self.steps(self.centres)
 
     def moved(self, points: Points) -> np.ndarray:
         """The inputs, measured from the first centre: a column that never differs gives zeros."""
-        return (points.inputs - self.centres.inputs[0]) * self.shares
+        return points.inputs - self.centres.inputs[0]
 
     def steps(self, points: Points) -> np.ndarray:
         """What each column adds to the first block, (k, rows, columns, width)."""
-        (weight, _, r, s), moved = self.forward.layers[0], self.moved(points)[None]
-        shape = self.part.network.k, len(points.inputs), len(self.inputs), weight.shape[-1]
-        steps, no_bias = np.empty(shape, np.float32), np.zeros(1, np.float32)
+        spec, moved = self.forward.spec, self.moved(points)
+        steps = np.empty((spec.k, len(moved), len(self.inputs), spec.d_block), np.float32)
         for at, own in enumerate(self.inputs):
-            layer = Layer(weight[..., own, :], no_bias, None if r is None else r[:, own], s)
-            steps[:, :, at] = apply(layer, moved[..., own])
+            steps[:, :, at] = self.step(at, moved[:, own])
         return steps
 
 

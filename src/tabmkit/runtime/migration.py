@@ -10,7 +10,7 @@ from tabmkit.features.feature import Feature
 from tabmkit.features.ramps import Lines
 from tabmkit.features.spikes import Spikes
 from tabmkit.features.text import Bag
-from tabmkit.runtime.background import Embedded, average, with_centres
+from tabmkit.runtime.background import with_centres
 from tabmkit.runtime.consistency import check_model, check_rows
 from tabmkit.runtime.layout import unpack_model
 from tabmkit.runtime.model import Model
@@ -46,12 +46,7 @@ def _with_centres_of_rows(model: Model, tensors: Tensors) -> Model:
     rows = TypedTable(tensors["background.numbers"], tensors["background.codes"], texts)
     check_model(model)
     check_rows(rows, model.schema)
-    views = [Embedded(model, part) for part in model.parts]
-
-    def predict(table: TypedTable) -> np.ndarray:
-        return average(views, [view.points(table) for view in views])
-
-    return with_centres(model, predict, rows)
+    return with_centres(model, rows, np.zeros((len(rows), 1)))
 
 
 def _describe_network(part: dict[str, Any], tensors: Tensors) -> None:

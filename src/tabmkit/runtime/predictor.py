@@ -549,7 +549,7 @@ class Predictor(Model):
             raise ValueError(f"max_rows must be a positive integer, but it is {max_rows!r}.")
         if not len(table := self.schema.read(X)):
             raise ValueError("The background has no rows. Give some that are like training's.")
-        return background.with_centres(self, self.average_output, table, most=int(max_rows))
+        return background.with_centres(self, table, self.average_output(table), most=int(max_rows))
 
     @cached_property
     def explainer(self) -> Explainer:

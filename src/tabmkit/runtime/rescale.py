@@ -62,7 +62,7 @@ def _rescaled(view: ByColumn, rows: Points, outputs: np.ndarray, weights: np.nda
             slope /= size + np.abs(other)
         total += slope
         of_centres += slope @ view.centre_steps[:, centre].swapaxes(1, 2)
-    by_input = _backward(first, total).sum(axis=0) * view.moved(rows)
+    by_input = _backward(first, total).sum(axis=0) * view.moved(rows) * view.shares
     of_rows = np.array([by_input[:, own].sum(axis=1) for own in view.inputs]).T
     return effects + (of_rows - of_centres.sum(axis=0)) * unit
 

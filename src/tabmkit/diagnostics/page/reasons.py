@@ -7,7 +7,7 @@ import numpy as np
 from tabmkit.diagnostics.explanation import sample_rows
 from tabmkit.diagnostics.page import figures
 from tabmkit.runtime import Predictor
-from tabmkit.runtime.background import swapped, with_centres
+from tabmkit.runtime.background import with_centres
 from tabmkit.runtime.rescale import quick_reasons
 from tabmkit.tables import TypedTable
 from tabmkit.tables.kinds.category import CategoryColumn
@@ -26,7 +26,7 @@ def describe_reasons(predictor: Predictor, table: TypedTable, n_predictions: int
     n_rows = min(max(n_predictions // PREDICTIONS_PER_ROW, FEWEST_ROWS), MOST_ROWS)
     rows = table.take(sample_rows(len(table), n_rows))
     if not has_background:
-        predictor = with_centres(predictor, predictor.average_output, rows)
+        predictor = with_centres(predictor, rows, predictor.average_output(rows))
     output = _shown_output(predictor, rows)
     effects, bases, _ = quick_reasons(predictor.explainer, rows, output)
     sizes = np.abs(effects).mean(axis=0)
@@ -93,6 +93,15 @@ def _dependences(
             drawn = {"image": figures.dependence(points, curve, low, high)}
         described.append({"name": column.name, **drawn})
     return described
+
+
+def swapped(rows: TypedTable, column: Any, donors: TypedTable) -> TypedTable:
+    """`rows` with the cells that `donors` have in one of the schema's columns."""
+    changed = rows.take(np.arange(len(rows)))
+    for kind, values in vars(changed).items():
+        if slots := list(getattr(column, kind)):
+            values[:, slots] = getattr(donors, kind)[:, slots]
+    return changed
 
 
 def _grid(column: Any, table: TypedTable) -> tuple[np.ndarray, Any]:
