@@ -19,7 +19,7 @@ from tabmkit.tables import TypedTable
 
 AnyModel = TypeVar("AnyModel", bound=Model)
 
-N_CENTRES, MOST_CENTRES = 16, 64
+N_CENTRES, MOST_CENTRES = 24, 64
 # The sample has a quarter of the rows, within these limits, or fewer if they embed as more values.
 SAMPLE_ROWS, SAMPLE_VALUES = (1024, 4096), 2**25
 LEAST_SWAPS_PER_COLUMN, N_DIRECTIONS = 16, 16
