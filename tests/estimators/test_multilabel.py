@@ -141,7 +141,7 @@ def test_there_are_no_sets(model):
 
 @pytest.mark.filterwarnings("ignore:Most .* repeat training rows")
 def test_a_missing_label_is_unknown_and_not_a_zero(monkeypatch):
-    monkeypatch.setattr(background, "SAMPLE_ROWS", 200)
+    monkeypatch.setattr(background, "SAMPLE_ROWS", (200, 200))
     is_missing = np.random.default_rng(2).random(Y.shape) < 0.6
     given, rows = Y.mask(is_missing), X.assign(level=[f"l{n % 50}" for n in range(len(X))])
     fitted = TabMClassifier(**SMALL).fit(rows, given)
