@@ -256,3 +256,20 @@ def test_what_a_pattern_may_not_do(tmp_path):
         read_table([tmp_path / "sales1.csv", tmp_path / "*.csv"])
     with pytest.raises(FileNotFoundError, match="No file matches"):
         read_table(tmp_path / "*.tsv")
+
+
+@pytest.mark.parametrize("split", [{}, {"group_column": "visit"}, {"time_column": "visit"}])
+def test_a_large_category_is_learnt_from_every_row(split, tmp_path):
+    rng = np.random.default_rng(0)
+    shop, effects = rng.integers(500, size=8000), rng.normal(size=500)
+    rows = pd.DataFrame({"shop": [f"shop {at}" for at in shop], "visit": np.arange(8000) // 2})
+    rows["y"] = effects[shop] + rng.normal(size=8000) / 2
+    rows.loc[[5, 4000], "shop"] = "zqshop"
+    rows[:7000].to_parquet(tmp_path / "rows.parquet")
+    errors = []
+    for stream in False, True:
+        model = TabMRegressor(preset="fast", **SETTINGS)
+        model.fit_files(tmp_path / "rows.parquet", "y", stream=stream, **split)
+        errors.append(np.sqrt(np.mean((model.predict(rows[7000:]) - rows.y[7000:]) ** 2)))
+        assert set(model.predictor_.schema.columns[0].levels) == set(rows.shop) - {"zqshop"}
+    assert errors[1] < 1.05 * errors[0] < 0.65

@@ -170,8 +170,7 @@ class Fitted:
         learnt = list(learnt)
         encoder = Encoder(tuple(each.feature for each in learnt))
         own = {at: each.own for at, each in enumerate(learnt) if each.own is not None}
-        is_shared = training.is_sample and not (training.groups is None and training.times is None)
-        makers = {at: each.further for at, each in enumerate(learnt) if is_shared and each.further}
+        makers = {at: f for at, (_, _, f) in enumerate(learnt) if f and training.others}
         return cls(encoder, encoder.transform(training.table, own), Further(encoder, makers))
 
 

@@ -1,6 +1,6 @@
 """What every kind of feature offers, and what it learns from."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
@@ -64,12 +64,15 @@ class Training:
     settings: EncoderSettings
     seed: int
     is_robust: bool = False  # whether the loss heeds the targets' ranks more than their sizes
-    is_sample: bool = False  # of more rows to train on, which share its groups and times
+    # When streaming, this is a sample, and this reads all other rows, a batch at a time. They share
+    # its groups or times. Without either, their groups number them.
+    others: Callable[[], Iterator["Training"]] | None = None
     directions: Mapping[int, int] = field(default_factory=dict)  # 1 or -1, by constrained number
     min_support: int = 1  # a stored statistic comes from at least this many rows, or groups
     # In an update: the old features, and the share of their rows that these lack.
     known: tuple["Feature", ...] = ()
     left_out: float = 0
+    memory: dict[Any, Any] = field(default_factory=dict, init=False)  # of what features share
 
     def take(self, rows: slice) -> Self:
         columns = {name: getattr(self, name) for name in ("y", "weights", "groups", "times")}
@@ -89,13 +92,16 @@ class Training:
         sums = np.array([np.bincount(self.y, each - each.mean()) for each in means.T])
         return (sums / np.sqrt(np.bincount(self.y).clip(1))).argmax(1)
 
-    def signal(self, outputs: np.ndarray) -> Signal:
-        values = self.y[:, outputs] if self.y.ndim == 2 else self.y[:, None] == outputs
+    def signal(self, outputs: np.ndarray, rows: "Training | None" = None) -> Signal:
+        """Of these rows, or of other `rows` on the scale of these."""
+        rows = rows or self
+        values = rows.y[:, outputs] if self.y.ndim == 2 else rows.y[:, None] == outputs
         if self.is_robust:
-            values = np.column_stack([_midranks(each) for each in values.T])
-        weights = self.weights
-        weights = None if weights is None else (weights / weights.mean()).astype(np.float32)
-        return Signal(outputs, values.astype(np.float64, "C"), weights, self.groups, self.times)
+            values = np.transpose([_midranks(rows.y[:, at], self.y[:, at]) for at in outputs])
+        weights = None
+        if self.weights is not None and rows.weights is not None:
+            weights = (rows.weights / self.weights.mean()).astype(np.float32)
+        return Signal(outputs, values.astype(np.float64, "C"), weights, rows.groups, rows.times)
 
     def numbers(self, column: int) -> np.ndarray:
         """A number's values in these rows, and any that the old features remember."""
@@ -135,9 +141,14 @@ class Span(NamedTuple):
     has_gaps: bool
 
 
-def _midranks(values: np.ndarray) -> np.ndarray:
-    _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (counts.cumsum() - counts / 2)[index] / len(values)
+def _midranks(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    distinct, index = np.unique(values, return_inverse=True)
+    among = np.sort(among)
+    return (
+        (among.searchsorted(distinct) + among.searchsorted(distinct, "right"))[index]
+        / 2
+        / len(among)
+    )
 
 
 class Folds:
@@ -154,14 +165,40 @@ class Folds:
             self._fold_of_group[present] = rng.permutation(len(present)) % n_folds
         if times is not None:
             self._period_starts = np.sort(times)[np.arange(1, n_periods) * len(times) // n_periods]
-        self.own = self.place(groups, times)
+        self.own, self.sizes = self.place(groups, times), (n_folds, n_periods)
 
     def place(self, groups: Any, times: Any) -> tuple[np.ndarray | None, np.ndarray | None]:
         """Each row's fold, and its period."""
         return (
-            None if groups is None else self._fold_of_group.take(groups, mode="clip"),
+            None if groups is None else self._fold_of_group.take(groups, mode="wrap"),
             None if times is None else self._period_starts.searchsorted(times, "right"),
         )
+
+    def blinded(
+        self, fit: Callable[[np.ndarray], Any], apply: Callable[..., np.ndarray], sample: np.ndarray
+    ) -> Callable[..., np.ndarray]:
+        """Gives (table, folds, periods) -> `apply(model, rows)`, with for each row the model that
+        `fit` makes of the places in `sample` that the row may see."""
+        folds, periods = (None if each is None else each[sample] for each in self.own)
+        sizes = (1 if each is None else n for each, n in zip(self.own, self.sizes, strict=True))
+        models = {}
+        for fold, period in np.ndindex(*sizes):
+            is_apart, is_earlier = (
+                folds is None or folds != fold,
+                periods is None or periods < period,
+            )
+            models[fold, period] = fit(np.flatnonzero(is_apart & is_earlier))
+
+        def features(table: TypedTable, *places: np.ndarray | None) -> np.ndarray:
+            folds, periods = (0 if each is None else each for each in places)
+            result = np.empty((len(table), apply(models[0, 0], table.take(slice(0))).shape[1]))
+            for (fold, period), model in models.items():
+                rows = np.flatnonzero((folds == fold) & (periods == period))
+                for block in np.split(rows, range(BLOCK_ROWS, len(rows), BLOCK_ROWS)):
+                    result[block] = apply(model, table.take(block))
+            return result
+
+        return features
 
 
 class Learnt(NamedTuple):

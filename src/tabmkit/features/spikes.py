@@ -50,7 +50,7 @@ class Spikes(Feature):
         is_split = training.groups is not None or training.times is not None
         # The spikes would show the rows beyond a sample their own group, or later times.
         if not (settings.category_statistics and settings.value_statistics) or (
-            training.is_sample and is_split
+            training.others and is_split
         ):
             return
         telling = (Values.of(table.numbers[:, at], at) for at in _telling_columns(training))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations
 from typing import Any, NamedTuple, Self
 
@@ -32,6 +33,8 @@ MAX_ROWS_TO_RANK_PAIRS = 50_000
 LEAST_PAIR_GAIN = 0.01
 # When rows are added to a lookup, its inputs reach no further than this, or than they did.
 FURTHEST_INPUT = 6
+# A streamed table is read once more if over this share of its sample has levels of so few rows.
+LEAST_THIN_SHARE, THIN_ROWS = 0.05, 50
 
 
 @dataclass(frozen=True)
@@ -153,10 +156,16 @@ class _Rows(NamedTuple):
         parts = (None if part is None else part[rows] for part in self[:-1])
         return _Rows._make([*parts, self.min_support])
 
+    def followed_by(self, other: "_Rows") -> "_Rows":
+        pairs = zip(self[:3], other[:3], strict=True)
+        parts = (None if a is None else np.concatenate([a, b]) for a, b in pairs)
+        return _Rows._make([*parts, None, self.min_support])
+
     def counting(self, index: np.ndarray, is_known: Any = True) -> "_Rows":
         """With a last term that adds up to the rows, or the groups, that share an `index`."""
         support = np.ones(len(index)) * is_known
         if self.groups is not None and self.min_support > 1:
+            index = np.unique(index, return_inverse=True)[1]
             cells = np.unique(index * (self.groups.max() + 1) + self.groups, return_inverse=True)[1]
             support /= np.bincount(cells)[cells]
         return self._replace(terms=np.column_stack([self.terms, support]))
@@ -167,15 +176,19 @@ class _Rows(NamedTuple):
 
     def visible_totals(self, index: np.ndarray) -> np.ndarray:
         """For each row, the summed terms of the rows that share its `index` and that it may see."""
-        if self.periods is None:
-            assert self.folds is not None
-            by_fold = self._totals(index, self.folds, N_FOLDS)
-            return by_fold.sum(1)[index] - by_fold[index, self.folds]
-        totals = self._earlier_totals(index, self.periods)
-        if self.folds is not None:
+        totals = self.visible_by_block(index)[index, _block(self.folds, self.periods)]
+        if self.folds is not None and self.periods is not None:
             own_fold = np.unique(index * N_FOLDS + self.folds, return_inverse=True)[1]
-            totals -= self._earlier_totals(own_fold, self.periods)
+            totals -= self.visible_by_block(own_fold)[own_fold, self.periods]
         return totals
+
+    def visible_by_block(self, index: np.ndarray) -> np.ndarray:
+        """(keys, periods or else folds, terms): what a row there may see."""
+        if self.periods is not None:
+            by_period = _totals(self.terms, index, self.periods + 1, N_PERIODS + 1, index.max() + 1)
+            return by_period.cumsum(1, out=by_period)
+        by_fold = _totals(self.terms, index, self.folds, N_FOLDS, index.max() + 1)
+        return by_fold.sum(1, keepdims=True) - by_fold
 
     def means(self, index: np.ndarray, is_known: Any = True) -> np.ndarray:
         return _means(self.supported(self.counting(index, is_known).visible_totals(index)))
@@ -194,14 +207,14 @@ class _Rows(NamedTuple):
         before = unexplained(*known)
         return 1 - unexplained(*known, more) / before if before else 0
 
-    def _earlier_totals(self, index: np.ndarray, periods: np.ndarray) -> np.ndarray:
-        by_period = self._totals(index, periods + 1, N_PERIODS + 1)
-        return by_period.cumsum(1, out=by_period)[index, periods]
 
-    def _totals(self, index: np.ndarray, blocks: np.ndarray, n_blocks: int) -> np.ndarray:
-        cells, n_cells = index * n_blocks + blocks, (index.max() + 1) * n_blocks
-        by_cell = np.stack([np.bincount(cells, term, n_cells) for term in self.terms.T], 1)
-        return by_cell.reshape(-1, n_blocks, self.terms.shape[1])
+def _block(folds: Any, periods: Any) -> np.ndarray:
+    return folds if periods is None else periods
+
+
+def _totals(terms: np.ndarray, index: np.ndarray, blocks: Any, n_blocks: int, n: int) -> np.ndarray:
+    by_cell = [np.bincount(index * n_blocks + blocks, term, n * n_blocks) for term in terms.T]
+    return np.stack(by_cell, 1).reshape(n, n_blocks, -1)
 
 
 class Statistics:
@@ -211,25 +224,61 @@ class Statistics:
     def __init__(self, signal: Signal, training: Training, prior: np.ndarray | None = None) -> None:
         self.outputs, values, weights, groups, _ = signal
         self.prior = np.average(values, 0, weights) if prior is None else prior
-        terms = np.column_stack([np.ones(len(values)), values - self.prior])
-        if weights is not None:
-            terms *= weights[:, None]
-        self.rng, self.left_out = np.random.default_rng(training.seed), training.left_out
+        self.rng, self.training = np.random.default_rng(training.seed), training
         self.folds = Folds(signal, N_FOLDS, N_PERIODS, self.rng)
-        self.rows = _Rows(terms, *self.folds.own, groups, training.min_support)
+        self.rows = _Rows(self._terms(signal), *self.folds.own, groups, training.min_support)
+
+    def _terms(self, signal: Signal) -> np.ndarray:
+        terms = np.column_stack([np.ones(len(signal.values)), signal.values - self.prior])
+        return terms if signal.weights is None else terms * signal.weights[:, None]
+
+    def _streamed(self) -> dict[tuple[int, ...], tuple[np.ndarray, _Rows]]:
+        """For each category of which the sample says little, the other rows' totals as rows, one
+        for each level and fold or period, and those rows' keys."""
+        training, codes = self.training, self.training.table.codes
+        is_thin = [(np.bincount(c + 1)[c + 1] < THIN_ROWS) | (c < 0) for c in codes.T]
+        sizes = [n + 1 for n in training.schema.n_levels]
+        totals: dict[int, Any] = {
+            at: 0
+            for at, n in enumerate(sizes)
+            if n > training.settings.statistics_from and is_thin[at].mean() > LEAST_THIN_SHARE
+        }
+        n_blocks = N_FOLDS if training.times is None else N_PERIODS
+        for rows in training.others() if training.others and totals else ():
+            terms = self._terms(training.signal(self.outputs, rows))
+            terms = np.column_stack([terms, np.ones(len(terms))])
+            blocks = _block(*self.folds.place(rows.groups, rows.times))
+            for at in totals:
+                totals[at] += _totals(
+                    terms, rows.table.codes[:, at] + 1, blocks, n_blocks, sizes[at]
+                )
+        found: dict[tuple[int, ...], tuple[np.ndarray, _Rows]] = {}
+        for at, cells in totals.items():
+            if np.ndim(cells):
+                cells[0] = 0  # unseen levels
+                if training.groups is not None:  # A fold that the sample lacks is another group.
+                    cells[..., -1] = cells[..., -1] > 0
+                    cells[codes[:, at] + 1, self.rows.folds, -1] = 0
+                keys, blocks = cells[..., 0].nonzero()
+                found[at,] = keys, _Rows(cells[keys, blocks], blocks, blocks, None, 0)
+        return found
 
     def learn(
         self, codes: np.ndarray, columns: tuple[int, ...], old: Lookup | None = None
     ) -> Learnt | None:
         """Adds to the totals of `old`, if given. None if no row meets a level that it knows."""
-        keys = np.append(lookup_keys(codes, columns), old.keys if old else np.empty(0, np.int64))
-        keys, index = np.unique(keys, return_inverse=True)
-        index, old_places = index[: len(codes)], index[len(codes) :]
-        rows = self.rows.counting(index, (codes[:, columns] >= 0).all(1))
-        totals: np.ndarray = np.stack(
-            [np.bincount(index, term, len(keys) + 1) for term in rows.terms.T], 1
-        )
-        visible = rows.visible_totals(index)
+        training, keys, streamed = self.training, lookup_keys(codes, columns), None
+        if training.others and codes is training.table.codes:
+            if (key := ("totals", *self.outputs)) not in training.memory:
+                training.memory[key] = self._streamed()
+            streamed = training.memory[key].get(columns)
+        rows = self.rows.counting(keys, (codes[:, columns] >= 0).all(1))
+        if streamed:
+            keys, rows = np.append(keys, streamed[0]), rows.followed_by(streamed[1])
+        keys, index = np.unique(np.append(keys, old.keys) if old else keys, return_inverse=True)
+        index, old_places = np.split(index, [len(rows.terms)])
+        totals = _totals(rows.terms, index, 0, 1, len(keys) + 1)[:, 0]
+        visible = rows.visible_totals(index)[: len(codes)]
         if old is not None:
             features = old.features[:-1]
             counts = np.expm1(features[:, :1]).clip(min=0)
@@ -237,7 +286,7 @@ class Statistics:
             before[old_places, :-1] = np.hstack(
                 [counts, features[:, 1:] * (counts + SMOOTHING_ROWS)]
             )
-            before *= self.left_out
+            before *= training.left_out
             before[old_places, -1] = rows.min_support
             totals, visible = totals + before, visible + before[index]
         totals, own = rows.supported(totals), _features(rows.supported(visible))
@@ -251,13 +300,12 @@ class Statistics:
         meaning = np.vstack([scaling[2:], np.pad([self.prior, self.outputs], [(0, 0), (1, 0)])])
         lookup = Lookup(columns, keys[kept], scaled(features, scaling), meaning)
 
+        by_block = cache(lambda: np.pad(rows.visible_by_block(index), [(0, 1), (0, 0), (0, 0)]))
+
         def further(table: TypedTable, groups: Any, times: Any) -> np.ndarray:
-            terms = np.zeros((len(table), rows.terms.shape[1]))
-            pairs = zip(rows, (terms, *self.folds.place(groups, times)), strict=False)
-            both = [None if a is None else np.concatenate([a, b]) for a, b in pairs]
-            places = np.append(kept, len(keys))[lookup.find(table.codes)]
-            visible = _Rows._make([*both, *rows[3:]]).visible_totals(np.append(index, places))
-            return scaled(_features(rows.supported(visible[len(index) :])), scaling)
+            places = np.append(kept, -1)[lookup.find(table.codes)]
+            visible = by_block()[places, _block(*self.folds.place(groups, times))]
+            return scaled(_features(rows.supported(visible)), scaling)
 
         return Learnt(lookup, scaled(own, scaling), further)
 

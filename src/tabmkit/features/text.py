@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from tabmkit.features.feature import (
-    BLOCK_ROWS,
     Feature,
     Folds,
     Learnt,
@@ -156,28 +154,12 @@ def _learn(training: Training, column: int, old: Bag | None = None) -> Learnt:
         slopes = prior + _ridge(tfidf[rows], values[rows], weights[rows], firmness[:, None])
         return (np.column_stack([idf, slopes, topics]) * idf[:, None]).astype(np.float32)
 
-    own_folds, own_periods = (None if each is None else each[sample] for each in folds.own)
-    by_place = {}
-    for fold, period in product(
-        range(1 if own_folds is None else N_FOLDS), range(1 if own_periods is None else N_PERIODS)
-    ):
-        is_apart = own_folds is None or own_folds != fold
-        is_earlier = own_periods is None or own_periods < period
-        by_place[fold, period] = vectors(np.flatnonzero(is_apart & is_earlier))
-
-    def features(cells: np.ndarray, *places: np.ndarray | None) -> np.ndarray:
-        folds, periods = (0 if each is None else each for each in places)
-        result = np.empty((len(cells), by_place[0, 0].shape[1]))
-        for (fold, period), vectors in by_place.items():
-            rows = np.flatnonzero((folds == fold) & (periods == period))
-            for block in np.split(rows, range(BLOCK_ROWS, len(rows), BLOCK_ROWS)):
-                result[block] = _features(cells[block], vectors)
-        return result
+    features = folds.blinded(vectors, lambda v, table: _features(_cells(table, column), v), sample)
 
     def further(table: TypedTable, groups: Any, times: Any) -> np.ndarray:
-        return scaled(features(_cells(table, column), *folds.place(groups, times)), scaling)
+        return scaled(features(table, *folds.place(groups, times)), scaling)
 
-    own = features(cells, *folds.own)
+    own = features(training.table, *folds.own)
     scaling = scaling_of(own, 1e-6).astype(np.float32)
     # Where all texts are alike in length or topic, an update's new tokens must not be a large step.
     scaling[3] = scaling[3].clip(LEAST_RELATIVE_SCALE * np.append(1, np.abs(scaling[2, 1:])))

@@ -72,6 +72,9 @@ class Fold(NamedTuple):
     validation: np.ndarray
 
 
+EVERY_ROW = Fold(None, np.empty(0, np.intp))
+
+
 @dataclass(frozen=True)
 class Dataset:
     schema: Schema
@@ -155,8 +158,11 @@ class Dataset:
         """The rows to train on besides `training_rows`, a batch at a time."""
         assert self.unsampled is not None
         held_out = fold.validation if self.validation is None else fold.validation[:0]
+        n_read = 0
         for table, y, weights, peers in self.unsampled.read(self.schema, self.target, held_out):
             groups, times = _take(self.sample.groups, peers), _take(self.sample.times, peers)
+            if groups is None and times is None:  # Each row is a group, which decides its fold.
+                groups, n_read = n_read + np.arange(len(y)), n_read + len(y)
             rows, by_class = Sample(table, y, weights, groups, times), self.class_weights
             yield rows if by_class is None else _weighted_by_class(rows, by_class)
 
@@ -221,7 +227,9 @@ def read_dataset(
     with rows_renumbered(kept):
         groups = None if groups is None else group_indices(groups, n_rows, kept, at_least=1)
         times = None if times is None else time_ranks(times, n_rows, kept)
-    schema, table = with_support(schema, table, X, kept, groups, min_support, known and known[0])
+    schema, table = with_support(
+        schema, table, X, kept, groups, min_support, known and known[0], unsampled
+    )
     directions = read_directions(monotonic_cst, schema)
     check_task(target, schema, directions)
     if known is None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tabmkit.backends.interface import Backend, EncodedRows, Step
 from tabmkit.fitting.config import Config
-from tabmkit.fitting.dataset import Fold, Sample
+from tabmkit.fitting.dataset import EVERY_ROW, Fold, Sample
 from tabmkit.fitting.encoding import Encoded, SharedTables
 from tabmkit.fitting.plan import Plan
 from tabmkit.fitting.resources import Resources
@@ -23,8 +23,6 @@ from tabmkit.training.budget import Budget
 from tabmkit.training.checkpoint import Checkpoint
 from tabmkit.training.disk_rows import DiskRows
 from tabmkit.training.loop import Epoch, Outcome, Trainer
-
-EVERY_ROW = Fold(None, np.empty(0, np.intp))
 
 
 @dataclass(frozen=True)

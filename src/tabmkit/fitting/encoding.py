@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -19,7 +19,7 @@ from tabmkit.features.encoder import (
     widen_encoder,
 )
 from tabmkit.features.feature import EncoderSettings, Training
-from tabmkit.fitting.dataset import Dataset, Sample
+from tabmkit.fitting.dataset import EVERY_ROW, Dataset, Fold, Sample
 from tabmkit.fitting.labels import Labeller, without_offsets
 from tabmkit.fitting.plan import Plan
 from tabmkit.objectives.objective import Objective
@@ -83,12 +83,16 @@ class Encoded:
 
 
 def encode(
-    dataset: Dataset, train: Sample, objective: Objective, settings: EncoderSettings, seed: int
+    dataset: Dataset,
+    train: Sample,
+    objective: Objective,
+    settings: EncoderSettings,
+    seed: int,
+    fold: Fold = EVERY_ROW,
 ) -> Encoded:
     labeller = Labeller.fit(dataset, train, objective)
-    return Encoded.of(
-        fit_encoder(as_training(dataset, train, labeller, settings, seed)), labeller, train
-    )
+    training = as_training(dataset, train, labeller, settings, seed, fold)
+    return Encoded.of(fit_encoder(training), labeller, train)
 
 
 def extend(
@@ -115,9 +119,22 @@ def widen(
 
 
 def as_training(
-    dataset: Dataset, rows: Sample, labeller: Labeller, settings: EncoderSettings, seed: int
+    dataset: Dataset,
+    rows: Sample,
+    labeller: Labeller,
+    settings: EncoderSettings,
+    seed: int,
+    fold: Fold = EVERY_ROW,
 ) -> Training:
-    """The rows as an encoder learns from them. The labeller's ramps play no part."""
+    """The rows as an encoder learns from them. The labeller's ramps play no part.
+
+    Streaming leaves out what would give away the validation rows of `fold`.
+    """
+
+    def others() -> Iterator[Training]:
+        batches = dataset.streamed_rows(fold)
+        return (as_training(dataset, batch, labeller, settings, seed) for batch in batches)
+
     objective = labeller.objective
     plain = without_offsets(rows, labeller.offsets, objective)
     y = objective.scale_target(plain.y, *labeller.scaling)
@@ -133,7 +150,7 @@ def as_training(
         settings=settings,
         seed=seed,
         is_robust=objective.is_robust,
-        is_sample=dataset.is_streamed,
+        others=others if dataset.is_streamed else None,
         directions=dataset.directions,
         min_support=dataset.min_support,
     )

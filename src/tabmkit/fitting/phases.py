@@ -153,7 +153,7 @@ def training_rows(job: Job, plan: Plan) -> Encoded:
     def make() -> Encoded:
         dataset, train = plan.dataset, plan.dataset.training_rows(job.fold)
         if job.old is None:
-            return encode(dataset, train, plan.objective, job.config, job.encoder_seed)
+            return encode(dataset, train, plan.objective, job.config, job.encoder_seed, job.fold)
         return widen(job.old, plan, train, dataset.sample, job.config, job.encoder_seed)
 
     return job.tables.get(job.encoder_seed, make)

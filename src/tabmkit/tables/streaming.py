@@ -2,19 +2,22 @@
 
 import hashlib
 import os
+import zlib
 from bisect import bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tabmkit.io.files.reading import TableFiles, annotated
-from tabmkit.io.frames import as_cells
+from tabmkit.io.frames import as_cells, as_frame
 from tabmkit.io.spelling import MISSING_LEVEL, dump_spellings
 from tabmkit.tables.kinds.base import CellError, rows_renumbered
+from tabmkit.tables.kinds.category import MAX_LEVELS
 from tabmkit.tables.schema import Schema, infer_schema
 from tabmkit.tables.splits import group_name, refuse_missing_times
 from tabmkit.tables.target import Target
@@ -23,6 +26,8 @@ from tabmkit.tables.weights import read_weights
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+MOST_COUNTED = 5 * MAX_LEVELS  # values of one column
 
 
 def can_be_read_again(files: TableFiles) -> bool:
@@ -101,6 +106,30 @@ class UnsampledRows:
         if self._sizes() != self.sizes:
             raise ValueError("The files changed while they were read. Fit again when they rest.")
 
+    def supports(self, names: list[str], most: int) -> dict[str, Counter[Any]]:
+        """For each value of these columns in the files: its rows, or its groups up to `most`."""
+        counts: dict[str, Counter[Any]] = {name: Counter() for name in names}
+        groups: dict[tuple[str, Any], set[Any]] = defaultdict(set)
+        for batch in self.files.batches() if names else ():
+            batch = annotated(batch, self.spellings, 0)
+            batch = batch.take(self._weighed(batch)[0]) if self.weight else batch
+            frame, of_rows = as_frame(batch), self._groups(batch) if self.group else None
+            for name, found in counts.items():
+                cells, is_full = (
+                    frame.cells(frame.names.index(name)).distinct,
+                    len(found) > MOST_COUNTED,
+                )
+                if of_rows is None:
+                    pairs = zip(cells.values, cells.counts.tolist(), strict=True)
+                    found.update({value: n for value, n in pairs if not is_full or value in found})
+                    continue
+                for at, group in set(zip(cells.index.tolist(), of_rows, strict=True)):
+                    value = cells.values[at]
+                    if found[value] < most and (not is_full or value in found):
+                        groups[name, value].add(group)
+                        found[value] = len(groups[name, value])
+        return counts
+
     def checksum(self) -> bytes:
         digests = []
         for path in self.files.sources:
@@ -150,10 +179,13 @@ class UnsampledRows:
         held_out = set(sampled[validation]) - {MISSING_LEVEL}
         peer_of = {name: row for row, name in enumerate(sampled)}
 
+        def any_row(name: str) -> int:
+            return zlib.crc32(name.encode(errors="replace")) % len(sampled)
+
         def by_group(batch: "pa.Table") -> tuple[np.ndarray, np.ndarray]:
             names = self._groups(batch)
             is_kept = np.array([name not in held_out for name in names])
-            return is_kept, np.array([peer_of.get(name, 0) for name in names])
+            return is_kept, np.array([peer_of.get(name, any_row(name)) for name in names])
 
         return by_group
 

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from tabmkit.io.cells import Distinct
 from tabmkit.io.frames import as_frame
-from tabmkit.io.spelling import MISSING_LEVEL, fold, level_of
+from tabmkit.io.spelling import MISSING_LEVEL, NO_SPELLING, fold, level_of
 from tabmkit.tables.kinds.base import Column, ParsedColumn, masked
 from tabmkit.tables.kinds.category import CategoryColumn
 from tabmkit.tables.kinds.text import NO_WORDS, TextColumn
 from tabmkit.tables.new_levels import placed, with_tokens
 from tabmkit.tables.schema import Schema
+from tabmkit.tables.streaming import UnsampledRows
 from tabmkit.tables.tokens import TOKEN_TYPE
 from tabmkit.tables.typed import UNSEEN, TypedTable
 
@@ -24,26 +26,46 @@ def with_support(
     groups: np.ndarray | None,
     least: int,
     older: Schema | None = None,
+    unsampled: UnsampledRows | None = None,
 ) -> tuple[Schema, TypedTable]:
     """Drops what fewer than `least` rows or groups hold, and reads the table as the model will.
 
-    `table` holds these `rows` of X. What an `older` schema has stays.
+    `table` holds these `rows` of X. What an `older` schema has stays. If they are a sample,
+    the `unsampled` rows count too, and bring their levels.
     """
     columns, found = [], []
+    # Only a sample with levels that occur once, or too rarely to keep, is likely to lack others.
+    thin = [
+        column.name
+        for column in schema.used
+        if unsampled
+        and isinstance(column, CategoryColumn)
+        and _support(table.codes[:, column.codes[0]] + 1, groups, column.n_levels[0] + 1)[1:].min()
+        < max(least, 2)
+    ]
+    in_files = unsampled.supports(thin, least) if unsampled else {}
     for at, column in enumerate(schema.columns):
         old = older and older.columns[at]
         values: list[np.ndarray] = []
         if isinstance(column, CategoryColumn):
             codes, n_old = table.codes[:, column.codes[0]], len(getattr(old, "levels", ()))
+            common = []
+            if counts := in_files.get(column.name):
+                cells = Distinct(
+                    [*counts], np.arange(len(counts)).repeat(np.minimum([*counts.values()], least))
+                )
+                column = replace(column.with_new_levels(cells, NO_SPELLING), single_share=0)
+                common = [column.index.find(value) for value, n in counts.items() if n >= least]
             is_kept = _support(codes + 1, groups, len(column.levels) + 1)[1:] >= least
+            is_kept[[code for code in common if code != UNSEEN]] = True
             is_kept[:n_old] = True
-            column, values = _without_levels(column, codes, is_kept, least, bool(n_old))
+            column, values = _without_levels(column, codes, is_kept, least, bool(n_old or counts))
             if old and not n_old and not any(column.levels):
                 column, values = old, []
         elif isinstance(column, TextColumn):
             assert table.texts is not None
-            cells, n_old = table.texts[:, column.texts[0]], len(getattr(old, "tokens", ()))
-            column, values = _without_tokens(column, cells, groups, least, n_old)
+            words, n_old = table.texts[:, column.texts[0]], len(getattr(old, "tokens", ()))
+            column, values = _without_tokens(column, words, groups, least, n_old)
         elif isinstance(column, ParsedColumn) and column.gaps and not (old and old.numbers):
             frame = as_frame(X)
             distinct = frame.cells(schema.positions(frame)[schema.used.index(column)]).distinct
