@@ -192,6 +192,12 @@ def test_numbers_and_dates_are_scored_in_ranges(weighted, by):
     assert levels.index[0].startswith("up to -0." if isinstance(by, str) else "up to 2020-02-09")
 
 
+@pytest.mark.parametrize("start", [1.7e9, 2**60, np.datetime64("2020-01-01T00:00:00.000")])
+def test_ranges_that_lie_close_together_keep_names_of_their_own(weighted, start):
+    levels = weighted.evaluate(X_NEW[:200], Y_NEW.rare[:200], by=start + np.arange(200)).by_level
+    assert levels["rows"].tolist() == [40] * 5
+
+
 def test_catboosts_arguments_get_an_error_that_names_ours():
     with pytest.raises(TypeError, match=r"For iterations, use preset.*categorical_features"):
         TabMClassifier(iterations=500, cat_features=["a"])

@@ -206,6 +206,7 @@ def drift_frame(
         records[each.column.name] = bool(findings), findings, *measures
     names = ["drifted", "finding", "effect", "distance", "missing", "unseen"]
     frame = pd.DataFrame([*records.values()], pd.Index([*records], name="column"), names)
+    frame = frame.astype({"drifted": bool})
     frame = frame.sort_values(["drifted", "effect"], ascending=False, na_position="first")
     frame.attrs["prediction"] = _prediction_shift(model, profile, y_pred)
     return frame

@@ -116,11 +116,12 @@ def _levels(X: Any, by: Any, floor: int) -> tuple[str | None, dict[str, np.ndarr
         edges = np.unique(np.nanquantile(values, np.arange(1, N_RANGES) / N_RANGES))
         if isinstance(column, DateColumn):
             moments = (column.origin + edges * DAY).astype("datetime64[us]")
-            texts = np.datetime_as_string(
-                moments, "D" if np.diff(edges, append=np.inf).min() > 1 else "s"
-            )
+            texts = np.datetime_as_string(moments, "D")
+            texts = texts if len(set(texts)) == len(texts) else np.datetime_as_string(moments)
         else:
-            texts = [f"{edge + column.offset:.6g}" for edge in edges]
+            exact = [column.offset + round(edge) if column.offset else edge for edge in edges]
+            texts = [f"{edge:.6g}" for edge in exact]
+            texts = texts if len(set(texts)) == len(texts) else [*map(str, exact)]
         ranges = [f"{low} to {high}" for low, high in pairwise(texts)]
         names = np.array([f"up to {texts[0]}", *ranges, f"over {texts[-1]}", ""], object)
         index = np.where(np.isnan(values), len(names) - 1, edges.searchsorted(values))
