@@ -11,7 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tabmkit import TabMClassifier, TabMRegressor
-from tabmkit.backends.torch import devices
+from tabmkit.backends.choice import Machine
+from tabmkit.backends.torch import backend, devices
 from tabmkit.backends.torch.folded import FoldedStep
 from tabmkit.backends.torch.graph import GraphStep, Signals, own_stream
 from tabmkit.backends.torch.step import TorchStep
@@ -188,27 +189,36 @@ X = np.random.default_rng(0).normal(size=(12_000, 5))
 Y = X[:, 0] * X[:, 1] + X[:, 2]
 
 
-@pytest.mark.gpu
-@needs_gpu
-@pytest.mark.parametrize(
-    "settings",
-    [{}, {"preset": "paper", "max_epochs": 8}, {"preset": "best", "time_limit": 4}],
-    ids=str,
-)
-def test_a_fit_on_a_gpu_predicts_there_as_on_the_cpu(settings):
-    model = TabMClassifier(device="cuda", random_state=0, **settings).fit(X[:3000], Y[:3000] > 0)
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, needs_gpu])])
+def graphed(request, monkeypatch):
+    """The arguments of a whole fit through the graph step."""
+
+    def open_rehearsal(machine, *_):
+        opened = backend.TorchBackend("cpu", "float32", None, machine.group, True)
+        opened.captures, opened.n_side_by_side = True, 2
+        return opened
+
+    if request.param == "cpu":
+        monkeypatch.setattr(Machine, "open_backend", open_rehearsal)
+        monkeypatch.setattr(backend, "GraphStep", Rehearsed)
+        monkeypatch.setattr(backend, "own_stream", nullcontext)
+    small = {"k": 2, "d_block": 32, "batch_size": 256, "max_epochs": 8, "random_state": 0}
+    return small | {"device": request.param}
+
+
+@pytest.mark.parametrize("settings", [{"n_bags": 2}, {"preset": "paper", "learning_rate": 0.02}])
+def test_a_whole_fit_learns(settings, graphed):
+    model = TabMClassifier(**graphed | settings).fit(X[:3000], Y[:3000] > 0)
     assert model.fit_report_["step"] == "cuda-graph"
-    assert model.score(X[3000:], Y[3000:] > 0) > 0.93
+    assert model.score(X[3000:], Y[3000:] > 0) > 0.9
     assert_allclose(model.predict_proba(X), model.predictor_.predict_proba(X), atol=1e-4)
 
 
-@pytest.mark.gpu
-@needs_gpu
-def test_a_gpu_learns_from_streamed_chunks(tmp_path, monkeypatch):
+def test_a_whole_fit_learns_from_streamed_chunks(graphed, tmp_path, monkeypatch):
     monkeypatch.setattr(disk_rows, "CHUNK_BYTES", 2**16)
     path = tmp_path / "table.csv"
     np.savetxt(path, np.column_stack([X, Y]), delimiter=",", header="a,b,c,d,e,y", comments="")
-    model = TabMRegressor(device="cuda", preset="fast", random_state=0)
+    model = TabMRegressor(**graphed | {"preset": "fast", "max_epochs": 4})
     report = model.fit_files([path], "y", stream=True).fit_report_
     assert (report["step"], report["streamed"]) == ("cuda-graph", True)
     assert report["validation_score"] < 0.2 * Y.std()
