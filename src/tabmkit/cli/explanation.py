@@ -125,11 +125,7 @@ class _Reasons:
             self.groups.setdefault(name.strip(), []).extend(members)
         # A row gets a line for each of these. None is its likeliest class.
         self.outputs: list[int | None] = [*range(len(self.explainer.base))]
-        if (
-            explained is not None
-            or predictor.target.classes is not None
-            or predictor.predicts_scalars
-        ):
+        if explained is not None or predictor.target.n_classes or predictor.predicts_scalars:
             self.outputs = [find_output(predictor, explained)]
         self.n_rows, self.totals = 0, Counter[str]()
         self.error: float | None = None

@@ -118,17 +118,13 @@ def write_results(
 def checked_coverage(
     predictor: "Predictor", interval: float | None, sets: float | None
 ) -> float | None:
-    if predictor.objective.covers_with is None and (interval, sets) != (None, None):
-        raise ValueError(
-            "--sets and --interval cover a row's one true class or value, but this model is "
-            f"{predictor.target.task}. Use the probabilities that it predicts."
-        )
-    is_classifier = predictor.target.classes is not None
-    if is_classifier and interval is not None:
-        raise ValueError("--interval is for regression, but this is a classifier. Use --sets.")
-    if not is_classifier and sets is not None:
-        raise ValueError("--sets is for classification, but this is a regressor. Use --interval.")
-    return sets if is_classifier else interval
+    given = {"--interval": interval, "--sets": sets}
+    own = {"intervals": "--interval", "sets": "--sets"}.get(str(predictor.objective.covers_with))
+    for flag in given.keys() - {own}:
+        if given[flag] is not None:
+            instead = own or "the probabilities that it predicts"
+            raise ValueError(f"{flag} is not for a {predictor.target.task} model. Use {instead}.")
+    return sets if interval is None else interval
 
 
 def prediction_columns(
@@ -144,24 +140,22 @@ def prediction_columns(
     from tabmkit.objectives.metrics import choose_classes, choose_labels
 
     suffixes, classes = _suffixes(predictor), predictor.target.classes
+    threshold = predictor.decision_threshold
     columns: dict[str, np.ndarray] = {}
 
     def add(stem: str, values: "np.ndarray", suffixes: list[str] = suffixes) -> None:
         outputs = values.reshape(len(batch), len(suffixes)).T
         columns.update(zip((stem + suffix for suffix in suffixes), outputs, strict=True))
 
-    if predictor.target.is_multilabel:
-        probabilities = predictor.predict_proba(batch, strict=strict)
-        add("prediction", choose_labels(probabilities, predictor.decision_threshold))
-        add("probability", probabilities)
-    elif classes is None:
-        add("prediction", predictor.predict(batch, strict=strict))
+    if predictor.target.n_choices:
+        chances = predictor.predict_proba(batch, strict=strict)
+        if classes is None:
+            add("prediction", choose_labels(chances, threshold))
+        else:
+            columns["prediction"] = _writable(classes, choose_classes(chances, threshold))
+        add("probability", chances)
     else:
-        probabilities = predictor.predict_proba(batch, strict=strict)
-        columns["prediction"] = _writable(
-            classes, choose_classes(probabilities, predictor.decision_threshold)
-        )
-        add("probability", probabilities)
+        add("prediction", predictor.predict(batch, strict=strict))
     if times is not None:
         texts = [text.strip() for text in times.split(",")]
         if (

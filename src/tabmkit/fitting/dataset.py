@@ -119,8 +119,7 @@ class Dataset:
 
     @property
     def n_classes(self) -> int:
-        """0 in regression, and for a multilabel target."""
-        return 0 if self.target.classes is None else len(self.target.classes)
+        return self.target.n_classes
 
     @property
     def is_streamed(self) -> bool:

@@ -49,8 +49,7 @@ def read_directions(monotonic_cst: Any, schema: Schema) -> dict[int, int]:
 
 
 def check_task(target: Target, schema: Schema, directions: dict[int, int]) -> None:
-    is_binary = target.classes is not None and len(target.classes) == 2
-    if target.task != "regression" and not is_binary and (directions or schema.offsets):
+    if not target.takes_terms and (directions or schema.offsets):
         raise ValueError(
             f"{'monotonic_cst' if directions else 'offset'} acts on the odds of one class against "
             "one other, so it needs a regressor, or a single target with two classes. Leave it "

@@ -68,11 +68,11 @@ def _from_function(function: Callable[..., float], target: Target, sample: Sampl
     def score(y_true: np.ndarray, y_pred: np.ndarray, weights: np.ndarray | None) -> float:
         if target.is_scalar:
             y_true, y_pred = y_true[:, 0], y_pred[:, 0]
-        elif target.classes is not None and len(target.classes) == 2:
+        elif target.n_classes == 2:
             y_pred = y_pred[:, 1]
         return function(y_true, y_pred, **({} if weights is None else {"sample_weight": weights}))
 
-    name, n_classes = describable(function), 0 if target.classes is None else len(target.classes)
+    name, n_classes = describable(function), target.n_classes
     try:
         with warnings.catch_warnings(action="ignore"), suppress(ArithmeticError):
             float(score(sample.y, right_guess(sample.y, n_classes), sample.weights))

@@ -14,6 +14,11 @@ from dataclasses import dataclass
 import numpy as np
 
 
+def softplus(x: np.ndarray) -> np.ndarray:
+    """Several times as fast as np.logaddexp."""
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
 @dataclass(frozen=True)
 class Head:
     """A network gives `n_outputs` outputs, then `n_ramps` slopes for each of the last `n_moved`.
@@ -42,9 +47,7 @@ class Head:
     def combine(self, outputs: np.ndarray, terms: np.ndarray) -> np.ndarray:
         """(rows, k, width) -> (rows, k, n_outputs), in the precision of `terms`."""
         combined = outputs[..., : self.n_outputs].astype(terms.dtype)
-        slopes = outputs[..., self.n_outputs :]
-        # Several times as fast as np.logaddexp.
-        slopes = np.maximum(slopes, 0) + np.log1p(np.exp(-np.abs(slopes)))
+        slopes = softplus(outputs[..., self.n_outputs :])
         slopes = slopes.reshape(*outputs.shape[:2], self.n_moved, self.n_ramps)
         rises = (slopes * terms[:, None, None, self.n_moved :]).sum(-1)
         combined[..., -self.n_moved :] += terms[:, None, : self.n_moved] + rises

@@ -176,7 +176,7 @@ class Objective:
     function: Callable[..., Any] | None = None  # the user's, as the loss
     head: Head | None = None  # set for one network, if its outputs pass through one
     units: tuple[float, ...] = (1.0,)  # what a head's outputs are multiplied by for the loss
-    # What held-out errors give: "intervals" or "sets". Offsets and constraints need one of them.
+    # What held-out errors give: "intervals" or "sets".
     covers_with: str | None = "intervals"
     baseline: str = "the mean"  # `constant_prediction` in words
     labels: Callable[[np.ndarray], np.ndarray] = _unchanged  # for the loss, without a scaling

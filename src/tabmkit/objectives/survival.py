@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from tabmkit.objectives.head import softplus
+
 Weights = np.ndarray | None
 
 # How far the walk goes over all intervals, if each of its outputs is 1. As in csrc/losses.cpp.
@@ -26,18 +28,10 @@ def hazard_logits(outputs: Any) -> Any:
     return outputs[..., :1] + walk - walk.mean(-1)[..., None]
 
 
-def _softplus(x: np.ndarray) -> np.ndarray:
-    """Of a hazard's logit, it is minus the logarithm of the chance to survive the interval."""
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
-
-
-def _with_risk(curves: np.ndarray) -> np.ndarray:
-    """The mean chance that the event has come by a knot. Members' risks average as curves do."""
-    return np.concatenate([1 - curves.mean(-1, keepdims=True), curves], axis=-1)
-
-
 def predict(outputs: np.ndarray) -> np.ndarray:
-    return _with_risk(np.exp(-_softplus(hazard_logits(outputs)).cumsum(-1)))
+    """The risk is the mean chance of the event by a knot, so it averages as curves do."""
+    curves = np.exp(-softplus(hazard_logits(outputs)).cumsum(-1))
+    return np.concatenate([1 - curves.mean(-1, keepdims=True), curves], axis=-1)
 
 
 def torch_predict(outputs: Any) -> Any:
@@ -61,8 +55,8 @@ def slopes(secant: Callable[..., Any], a: np.ndarray, b: np.ndarray, of: np.ndar
     """The chain rule through `predict` between outputs `a` and `b`, for the one that `of` marks."""
     logits = hazard_logits(a), hazard_logits(b)
     by_curve = of[..., 1:] - of[..., :1] / logits[0].shape[-1]
-    by_sum = -by_curve * secant(np.exp, *(-_softplus(each).cumsum(-1) for each in logits))
-    by_logit = by_sum[..., ::-1].cumsum(-1)[..., ::-1] * secant(_softplus, *logits)
+    by_sum = -by_curve * secant(np.exp, *(-softplus(each).cumsum(-1) for each in logits))
+    by_logit = by_sum[..., ::-1].cumsum(-1)[..., ::-1] * secant(softplus, *logits)
     return by_logit @ hazard_logits(np.eye(a.shape[-1])).T
 
 

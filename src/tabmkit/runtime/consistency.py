@@ -25,8 +25,7 @@ def check_model(model: Model) -> None:
         _need(target.classes is None and n_targets == 1, "the list of quantiles")
         _need((np.diff([0, *quantiles, 1]) > 0).all(), "the list of quantiles")
     if objective.covers_with is None:
-        has_terms = schema.offsets or any(len(part.encoder.ramps) for part in model.parts)
-        is_plain = target.classes is None and model.calibration is None and not has_terms
+        is_plain = target.classes is None and model.calibration is None
         _need(is_plain and n_targets > 1, f"the {target.task} target")
     is_timed = bool(target.knots) == (target.task == "survival")
     _need(is_timed and (np.diff([0, *target.knots, np.inf]) > 0).all(), "the list of times")
@@ -36,7 +35,7 @@ def check_model(model: Model) -> None:
     for pipeline in model.parts:
         pipeline.encoder.check(schema)
         ramps = pipeline.encoder.ramps
-        _need(not len(ramps) or target.classes is None or n_outputs == 2, "a ramp")
+        _need(not len(ramps) or target.takes_terms, "a ramp")
         _check_network(pipeline, objective.head_for(n_outputs, len(ramps)))
     total_weight = sum(pipeline.member_weights.sum() for pipeline in model.parts)
     _need(abs(total_weight - 1) < 1e-6, "the sum of weights")
@@ -96,7 +95,7 @@ def _check_offsets(model: Model) -> None:
     kinds = [column.kind for column in model.schema.columns]
     _need(max(kinds.count("exposure"), kinds.count("offset")) <= 1, "the list of offsets")
     _need(not offsets.exposure or model.link == "log", "the exposure")
-    _need(not offsets or target.classes is None or len(target.classes) == 2, "the offset")
+    _need(not offsets or target.takes_terms, "the offset")
     _need(target.domain in ("real", "non-negative", "positive"), "the target's domain")
 
 

@@ -219,8 +219,7 @@ def _prediction_shift(model: Model, profile: Profile, y_pred: np.ndarray) -> dic
         min=1e-9 * (1 + abs(before))
     )
     by_chance = Z_OF_MEAN * np.sqrt(1 / min(profile.n_rows, PREDICTED_ROWS) + 1 / len(y_pred))
-    is_binary = target.classes is not None and len(target.classes) == 2
-    at = 1 if is_binary else int(shifts.argmax())
+    at = 1 if target.n_classes == 2 else int(shifts.argmax())
     return {
         "output": str(model.output_names[at]),
         "drifted": bool(shifts[at] > max(LEAST_PREDICTION_SHIFT, by_chance)),

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tabmkit.network.spec import Layer
+from tabmkit.objectives.head import softplus
 from tabmkit.objectives.objective import LOG
 from tabmkit.runtime.background import average
 from tabmkit.runtime.columns import ByColumn, Explainer
@@ -82,10 +83,6 @@ def _mean(function: Callable[..., np.ndarray], a: np.ndarray, b: np.ndarray) -> 
     return (function(a) + function(b)) / 2
 
 
-def _softplus(x: np.ndarray) -> np.ndarray:
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
-
-
 def _log_softmax(logits: np.ndarray) -> np.ndarray:
     return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
 
@@ -127,8 +124,8 @@ def _link_slopes(
     ]
     moved = slopes[..., -head.n_moved :, None]
     ramps = view.ramps.multiplied(lines).mean(axis=0)[:, :, None]
-    gate_slopes = (moved * _secant(_softplus, *gates) * ramps).reshape(*slopes.shape[:3], -1)
-    by_line, mean_lines = (moved * _mean(_softplus, *gates)).sum(axis=-2), lines.mean(axis=0)
+    gate_slopes = (moved * _secant(softplus, *gates) * ramps).reshape(*slopes.shape[:3], -1)
+    by_line, mean_lines = (moved * _mean(softplus, *gates)).sum(axis=-2), lines.mean(axis=0)
     of_second = by_line[..., products] * mean_lines[..., products]
     by_line[..., products] *= mean_lines[..., head.n_ramps :]
     term_slopes[..., :-2] = np.concatenate([by_line, of_second], axis=-1) * view.rises

@@ -88,6 +88,11 @@ class Target:
         return np.array(self.names) if self.classes is None else self.classes
 
     @property
+    def n_classes(self) -> int:
+        """0 unless each row has one class."""
+        return 0 if self.classes is None else len(self.classes)
+
+    @property
     def n_outputs(self) -> int:
         return len(self.output_names)
 
@@ -99,7 +104,12 @@ class Target:
     @property
     def n_choices(self) -> int:
         """Among how many classes, or answers for a label, it chooses. 0 in regression."""
-        return 2 * self.is_multilabel if self.classes is None else len(self.classes)
+        return self.n_classes or 2 * self.is_multilabel
+
+    @property
+    def takes_terms(self) -> bool:
+        """Whether offsets and monotone constraints have a number or one logit to act on."""
+        return self.task == "regression" or self.n_classes == 2
 
     def positions(self, times: np.ndarray) -> np.ndarray:
         """j at the j-th knot, and one more after the last."""

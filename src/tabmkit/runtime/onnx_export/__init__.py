@@ -14,7 +14,6 @@ except ModuleNotFoundError as error:
     ) from error
 
 from tabmkit.atomic import atomic_path
-from tabmkit.objectives.metrics import Threshold
 from tabmkit.runtime.model import Model
 from tabmkit.runtime.onnx_export.graph import Graph, Typed, Value
 from tabmkit.runtime.onnx_export.network import member_outputs
@@ -43,12 +42,9 @@ def write_onnx(
     weights = np.concatenate([pipeline.member_weights for pipeline in model.parts])
     weighted = g("Mul", g("Concat", *members, axis=0), weights[:, None, None])
     average = apply_offsets(g, g("ReduceSum", weighted, [0], keepdims=0), model, typed)
-    if model.target.is_multilabel:
-        _add_several_labels(g, average, model)
-    elif model.target.classes is None:
-        _add_values(g, average, model)
-    else:
-        _add_labels(g, average, model.target.classes, model.decision_threshold)
+    described = (_add_labels if model.target.n_choices else _add_values)(g, average, model)
+    props = {key: json.dumps(value) for key, value in described.items() if value not in (None, ())}
+    onnx.helper.set_model_props(g.model, props)
     if threshold is not None and model.target.classes is not None:
         add_sets(g, average, len(model.target.classes), threshold)
     elif threshold is not None:
@@ -81,7 +77,7 @@ def _members(g: Graph, model: Model, pipeline: Pipeline, typed: Typed, n_rows: V
     return members
 
 
-def _add_values(g: Graph, average: Value, model: Model) -> None:
+def _add_values(g: Graph, average: Value, model: Model) -> dict[str, Any]:
     quantiles = model.quantiles
     n_outputs = len(model.parts[0].target_scale)
     if len(quantiles) > 1:
@@ -92,37 +88,26 @@ def _add_values(g: Graph, average: Value, model: Model) -> None:
         g.output("prediction", average, np.float64, n_outputs)
     if knots := model.target.knots:
         g.output("survival", g("Slice", average, [1], [n_outputs], [1]), np.float64, len(knots))
-    described: dict[str, Any] = {"times": knots} if knots else {}
-    described |= {"targets": model.target.names} | ({"quantiles": quantiles} if quantiles else {})
-    onnx.helper.set_model_props(g.model, {key: json.dumps(v) for key, v in described.items()})
+    return {"targets": model.target.names, "quantiles": quantiles, "times": knots}
 
 
-def _add_several_labels(g: Graph, probabilities: Value, model: Model) -> None:
-    names, threshold = model.target.names, model.decision_threshold
-    described = {"targets": json.dumps(names)}
-    if threshold is None:
-        is_chosen = g("Greater", probabilities, np.array(0.5))
+def _add_labels(g: Graph, probabilities: Value, model: Model) -> dict[str, Any]:
+    names, threshold = model.output_names, model.decision_threshold
+
+    def reached() -> Value:
+        test, level = ("Greater", 0.5) if threshold is None else ("GreaterOrEqual", threshold)
+        return g.cast(g(test, probabilities, np.array(level, np.float64)), np.int64)
+
+    if not model.target.n_classes:
+        g.output("label", reached(), np.int64, len(names))
     else:
-        is_chosen = g("GreaterOrEqual", probabilities, np.array(threshold, np.float64))
-        described["decision_threshold"] = json.dumps(threshold)
-    g.output("label", g.cast(is_chosen, np.int64), np.int64, len(names))
+        if names.dtype.kind not in "biuf":
+            names = np.array([str(label) for label in plain_labels(names)], object)
+        if threshold is None:
+            chosen = g("ArgMax", probabilities, axis=1, keepdims=0)
+        else:
+            chosen = g("Gather", reached(), 1, axis=1)
+        g.output("label", g("Gather", names, chosen), names.dtype)
     g.output("probabilities", probabilities, np.float64, len(names))
-    onnx.helper.set_model_props(g.model, described)
-
-
-def _add_labels(g: Graph, probabilities: Value, classes: np.ndarray, threshold: Threshold) -> None:
-    labels = (
-        classes
-        if classes.dtype.kind in "biuf"
-        else np.array([str(label) for label in plain_labels(classes)], object)
-    )
-    described = {"classes": json.dumps(labels.tolist())}
-    if threshold is None:
-        chosen = g("ArgMax", probabilities, axis=1, keepdims=0)
-    else:
-        second = g("Gather", probabilities, 1, axis=1)
-        chosen = g.cast(g("GreaterOrEqual", second, np.array(threshold, np.float64)), np.int64)
-        described["decision_threshold"] = json.dumps(threshold)
-    g.output("label", g("Gather", labels, chosen), labels.dtype)
-    g.output("probabilities", probabilities, np.float64, len(labels))
-    onnx.helper.set_model_props(g.model, described)
+    kind = "classes" if model.target.n_classes else "targets"
+    return {kind: names.tolist(), "decision_threshold": threshold}
