@@ -30,6 +30,8 @@ RECIPE |= {"n_bins": 128, "frequency_scale": 0.7, "loss": "mse", "metric": ""}
 # k, blocks, width, batch size, embedding and its width
 NETWORKS = [
     (2, 3, 128, 256, "cosine", 8),
+    (2, 3, 160, 512, "piecewise", 4),
+    (2, 3, 160, 1024, "piecewise", 4),
     (4, 2, 128, 256, "piecewise", 4),
     (4, 3, 128, 512, "piecewise", 4),
     (8, 3, 192, 512, "piecewise", 4),
@@ -91,11 +93,8 @@ def measure(shape: tuple, n_turns: int) -> list[str]:
     turns = [[training.seconds(step, n_steps) for step in (one, two)] for _ in range(2 * n_turns)]
     alone, together = np.median(turns, axis=0)
     operations = 6 * training.network.spec.multiply_adds * config.batch_size
-    shares = [
-        operations / training.seconds(one, n_steps, time.thread_time) / product_rate()
-        for _ in range(n_turns)
-    ]
-    cells = [f"{np.median(shares):.0%}", f"{alone / together:.2f}"]
+    busy = np.median([training.seconds(one, n_steps, time.thread_time) for _ in range(n_turns)])
+    cells = [f"{operations / busy / product_rate():.0%}", f"{alone / together:.2f}"]
     for n_cores in CORES:
         many = training.open(n_cores)
         turns = [(training.record(one), training.record(many)) for _ in range(n_turns)]
@@ -108,7 +107,7 @@ def measure(shape: tuple, n_turns: int) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--turns", type=int, default=5)
     n_turns = parser.parse_args().turns
     header = ["Network", "Share of the product rate", "2 cores", *(f"Simulated {n}" for n in CORES)]
     print(describe(), markdown(header, [measure(shape, n_turns) for shape in NETWORKS]), sep="\n\n")

@@ -243,7 +243,6 @@ NB_MODULE(_core, module) {
     });
     module.def("multiply", multiply, "isa"_a, "left"_a, "right"_a, "out"_a.noconvert(), "flags"_a);
     module.def("is_amd", is_amd);
-    module.def("has_amx", has_amx);
     bind_layout(module);
     bind_threads(module);
     bind_prediction(module);

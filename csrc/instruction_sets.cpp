@@ -54,7 +54,6 @@ std::vector<InstructionSet> find_vector_sets() {
 }  // namespace
 
 bool is_amd() { return cpuid(0).b == signature_AMD_ebx; }
-bool has_amx() { return has_all(cpuid(7).d, 1 << 22); }
 
 FlushDenormals::FlushDenormals() : saved_(_mm_getcsr()) {
     constexpr unsigned kFlushResults = 0x8000, kFlushOperands = 0x40;
@@ -64,7 +63,6 @@ FlushDenormals::~FlushDenormals() { _mm_setcsr(saved_); }
 #else
 static std::vector<InstructionSet> find_vector_sets() { return {}; }
 bool is_amd() { return false; }
-bool has_amx() { return false; }
 FlushDenormals::FlushDenormals() {}
 FlushDenormals::~FlushDenormals() {}
 #endif

@@ -19,7 +19,6 @@ const Kernels& kernels_named(const std::string& name);
 
 // Intel's AVX-512 bfloat16 products are slower than its float32 ones, and AMD's are faster.
 bool is_amd();
-bool has_amx();
 
 // Zeroes denormal numbers on this thread while it lives. The moments of dead neurons decay into
 // them, and x86 processors take a hundred times longer over each.

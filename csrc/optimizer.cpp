@@ -7,8 +7,7 @@ namespace {
 
 constexpr Index kPiece = 1 << 12;
 constexpr Index kLeastSharedParameters = 1 << 14;
-constexpr double kPartsPerThread = 2;
-constexpr Index kMostFloatsInWave = 1 << 20;
+constexpr double kPartsPerThread = 2;  // where matrices of several shapes must even out
 
 }  // namespace
 
@@ -60,7 +59,6 @@ float Optimizer::norm(Index first_piece, Index end_piece) const {
 }
 
 Orthogonaliser& Optimizer::orthogonaliser(const MuonMatrix& matrix, Index place) {
-    if (place == Index(orthogonalisers_.size())) orthogonalisers_.emplace_back();
     for (Orthogonaliser& known : orthogonalisers_[place])
         if (known.fits(matrix.rows, matrix.columns)) return known;
     return orthogonalisers_[place].emplace_back(kernels_, settings_.muon_rounds, matrix.rows,
@@ -104,17 +102,44 @@ void Optimizer::run(Index step, float rate_factor) {
         measure(piece, slots);
     });
 
-    // Matrices go through their stages together where there are threads to keep busy, and memory.
+    // Matrices of one shape go to the threads whole, as long as there is one for each thread.
     common.rate *= settings_.muon_rate_ratio;
-    for (std::size_t first = 0, end = 0; first < matrices_.size(); first = end) {
-        Index n_floats = 0;
-        do n_floats += matrices_[end].rows * matrices_[end].columns;
-        while (++end < matrices_.size() && n_threads > 1 && n_floats < kMostFloatsInWave);
-        run_muon({&matrices_[first], Index(end - first)}, common, n_threads);
+    std::vector<MuonMatrix> whole, shared;
+    for (auto first = matrices_.begin(), end = first; first != matrices_.end(); first = end) {
+        end = std::find_if(first, matrices_.end(), [&](const MuonMatrix& other) {
+            return other.rows != first->rows || other.columns != first->columns;
+        });
+        whole.insert(whole.end(), first + (end - first) % n_threads, end);
+        shared.insert(shared.end(), first, first + (end - first) % n_threads);
     }
+    orthogonalisers_.resize(
+        std::max({orthogonalisers_.size(), std::size_t(pool_.size()), shared.size()}));
+    pool_.run(
+        Index(whole.size()),
+        [&](Index task, Index seat) {
+            Orthogonaliser& own = orthogonaliser(whole[task], seat);
+            for (Index stage = 0; stage < own.n_stages(); stage++)
+                run_stage(whole[task], own, stage, {}, common);
+        },
+        n_threads > 1);
+    if (!shared.empty()) share_matrices({shared.data(), Index(shared.size())}, common, n_threads);
 }
 
-void Optimizer::run_muon(Span<const MuonMatrix> matrices, Update update, Index n_threads) {
+void Optimizer::run_stage(const MuonMatrix& matrix, Orthogonaliser& orthogonaliser, Index stage,
+                          Part part, Update update) {
+    pool_.throw_if_interrupted();
+    const Piece& piece = pieces_[matrix.first_piece];
+    const Index width = padded(matrix.columns);
+    orthogonaliser.run(stage, part, {&slots_.gradient[piece.offset], matrix.rows, width, width},
+                       norm(matrix.first_piece, matrix.end_piece));
+    if (stage + 1 < orthogonaliser.n_stages()) return;
+    const auto [first, n] = part.of(matrix.rows, kLineFloats);
+    update.weight_decay = piece.weight_decay;
+    kernels_.muon_apply(update, slots_at(piece.offset + first * width, n * width));
+}
+
+// The matrices go through their stages together, each cut into parts by its share of the work.
+void Optimizer::share_matrices(Span<const MuonMatrix> matrices, Update update, Index n_threads) {
     struct Task {
         const MuonMatrix& matrix;
         Orthogonaliser& orthogonaliser;
@@ -127,27 +152,16 @@ void Optimizer::run_muon(Span<const MuonMatrix> matrices, Update update, Index n
     for (Index i = 0; i < matrices.size; i++) total += cost(matrices[i]);
     std::vector<Task> tasks;
     for (Index i = 0; i < matrices.size; i++) {
-        const double wanted =
-            n_threads > 1 ? kPartsPerThread * double(n_threads) * cost(matrices[i]) / total : 1;
+        const double wanted = double(n_threads) * cost(matrices[i]) / total *
+                              (matrices.size > 1 ? kPartsPerThread : 1);
         const Index n_parts = std::clamp<Index>(Index(std::ceil(wanted)), 1,
                                                 divide_up(matrices[i].rows, kLineFloats));
         for (Index part = 0; part < n_parts; part++)
             tasks.push_back({matrices[i], orthogonaliser(matrices[i], i), {part, n_parts}});
     }
-    const Index n_stages = tasks[0].orthogonaliser.n_stages();
-    for (Index stage = 0; stage < n_stages; stage++)
-        pool_.run(Index(tasks.size()), [&](Index task, Index) {
-            const auto& [matrix, orthogonaliser, part] = tasks[task];
-            const Piece& piece = pieces_[matrix.first_piece];
-            const Index width = padded(matrix.columns);
-            orthogonaliser.run(stage, part,
-                               {&slots_.gradient[piece.offset], matrix.rows, width, width},
-                               norm(matrix.first_piece, matrix.end_piece));
-            if (stage + 1 < n_stages) return;
-            const auto [first, n] = part.of(matrix.rows, kLineFloats);
-            Update own = update;
-            own.weight_decay = piece.weight_decay;
-            kernels_.muon_apply(own, slots_at(piece.offset + first * width, n * width));
+    for (Index stage = 0; stage < tasks[0].orthogonaliser.n_stages(); stage++)
+        pool_.run(Index(tasks.size()), [&](Index i, Index) {
+            run_stage(tasks[i].matrix, tasks[i].orthogonaliser, stage, tasks[i].part, update);
         });
 }
 

@@ -46,7 +46,9 @@ class Optimizer {
     Slots slots_at(Index offset, Index size) const;
     float norm(Index first_piece, Index end_piece) const;
     Orthogonaliser& orthogonaliser(const MuonMatrix& matrix, Index place);
-    void run_muon(Span<const MuonMatrix> matrices, Update update, Index n_threads);
+    void run_stage(const MuonMatrix& matrix, Orthogonaliser& orthogonaliser, Index stage, Part part,
+                   Update update);
+    void share_matrices(Span<const MuonMatrix> matrices, Update update, Index n_threads);
 
     const Kernels& kernels_;
     const Slots slots_;
@@ -54,7 +56,7 @@ class Optimizer {
     ThreadPool& pool_;
     std::vector<Piece> pieces_;
     std::vector<MuonMatrix> matrices_;
-    std::deque<std::deque<Orthogonaliser>> orthogonalisers_;  // by place in a wave of matrices
+    std::deque<std::deque<Orthogonaliser>> orthogonalisers_;  // by seat, or by shared matrix
 };
 
 }  // namespace tabmkit
