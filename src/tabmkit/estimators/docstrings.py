@@ -183,7 +183,8 @@ groups : str or array-like of shape (n_samples,), default=None
     and a row's target means come from other groups.
 times : str or array-like of shape (n_samples,), default=None
     Each row's date or number, or the name of that column of `X`. The latest rows are held out for
-    validation, and a row's target means come from earlier rows.
+    validation, and a row's target means come from earlier rows. If `X` has the column, a regressor
+    may carry each series' trend on beyond training.
 """,
     "callback": """
 callback : callable, default=None

@@ -62,6 +62,8 @@ class Curve(Feature):
 
     def widened(self, training: Training) -> Learnt:
         """It goes on at its mean slope, but rises by no more than it has so far."""
+        if (trend := training.schema.trend) and self.columns == (trend.time,):
+            return Learnt(self)  # The latest rows share one value, which a few cannot sway.
         x, knots, values = training.table.numbers[:, self.columns[0]], self.knots, self.values
         x, span, rise = x[np.abs(x) < HUGE], knots[-1] - knots[0], values[-1] - values[0]
         for end, sign in (-1, 1), (0, -1):

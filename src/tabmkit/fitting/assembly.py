@@ -14,9 +14,11 @@ from tabmkit.fitting.calibration import (
     with_intervals,
     without_bias,
 )
+from tabmkit.fitting.forward import as_forecast
 from tabmkit.fitting.plan import Plan
 from tabmkit.fitting.profiling import with_profile
 from tabmkit.fitting.progress import Monitor
+from tabmkit.fitting.trend import refined
 from tabmkit.runtime import Predictor, background
 from tabmkit.runtime.pipeline import Pipeline
 
@@ -28,7 +30,7 @@ def assemble(
     params: dict[str, Any],
     n_processes: int = 1,
 ) -> Predictor:
-    dataset, validated = plan.dataset, validated_networks(plan, blend)
+    dataset = plan.dataset
     report = fit_report(plan, blend) | {"n_processes": n_processes}
     metadata = {
         "params": params,
@@ -37,9 +39,14 @@ def assemble(
         "fit_report": report,
         "sketches": dataset.sketches,
         "roles": dataset.roles,
+        "never_negative": dataset.times is not None and bool(dataset.sample.y.min() >= 0),
         "unseen_error": usual_error(plan, *plan.predicted(blend.prediction)),
     }
     parts = [_weighted(network.pipeline, share) for _, network, share in blend.networks()]
+    if not plan.left_out:
+        dataset = refined(dataset, plan.predictor(parts), report["n_refit_rows"] > 0)
+    plan = replace(plan, dataset=dataset)
+    validated = validated_networks(plan, blend)
     predictor = without_bias(plan, replace(plan.predictor(parts), metadata=metadata), validated)
     predictor = with_intervals(plan, predictor, validated, blend.prediction)
     predictor = with_profile(background.fitted(predictor, dataset), dataset)
@@ -70,7 +77,7 @@ def out_of_fold(plan: Plan, blend: Blend) -> np.ndarray | None:
     dataset = plan.dataset
     if dataset.validation or dataset.is_streamed or not blend.bags[0].config.cross_validate:
         return None
-    held_out = blend.prediction
+    held_out = as_forecast(plan, blend.prediction)
     if plan.objective.quantiles:
         held_out = np.sort(held_out + held_out_moves(plan, held_out))
     y_pred = np.full((dataset.n_given_rows, held_out.shape[1]), np.nan)
@@ -81,7 +88,7 @@ def out_of_fold(plan: Plan, blend: Blend) -> np.ndarray | None:
 
 
 def fit_report(plan: Plan, blend: Blend) -> dict[str, Any]:
-    dataset, sample, y_pred = plan.dataset, plan.dataset.sample, blend.prediction
+    dataset, sample, y_pred = plan.dataset, plan.dataset.sample, as_forecast(plan, blend.prediction)
     networks = [network for _, network, _ in blend.networks()]
     first = networks[0]
     constant = plan.objective.constant_prediction(
@@ -103,4 +110,5 @@ def fit_report(plan: Plan, blend: Blend) -> dict[str, Any]:
         **first.report,
         "n_parameters": sum(network.pipeline.network.spec.n_parameters for network in networks),
         "streamed": dataset.is_streamed,
+        "trend": dataset.schema.trend is not None,
     }

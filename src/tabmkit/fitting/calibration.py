@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tabmkit.fitting.dataset import Fold, Sample
+from tabmkit.fitting.forward import with_errors
 from tabmkit.fitting.noise import fit_noise
 from tabmkit.fitting.plan import Plan
 from tabmkit.objectives.metrics import get_metric
 from tabmkit.objectives.objective import LOG, default_objective
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.conformal import Calibration, calibrate_classes, interval_basis, noise_scales
-from tabmkit.runtime.noise import noise_features
+from tabmkit.runtime.noise import PROPORTIONAL_NOISE, noise_features
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables import TypedTable
 
@@ -77,6 +78,9 @@ def _quantile_moves(plan: Plan, final: Predictor, validated: Sequence[Validated]
     def errors(model: Predictor, rows: Sample, most: int) -> tuple[np.ndarray, np.ndarray]:
         rows = rows.take(_some(len(rows), most))
         values = rows.y, model.average_output(rows.table)
+        if (trend := dataset.schema.trend) and trend.is_log:
+            size = dataset.schema.offsets.size(rows.table)
+            values = values[0] / size, values[1] / size
         if plan.objective.link == LOG:
             values = np.log((values[0] - offset).clip(min=1e-300)), np.log(values[1] - offset)
         weights = np.ones(len(rows)) if rows.weights is None else rows.weights
@@ -154,6 +158,8 @@ def with_intervals(
     table, y_true = samples[0].table, np.concatenate([rows.y for rows in samples])
     for rows in samples[1:]:
         table = table.followed_by(rows.table)
+    if final.schema.trend:
+        return _with_forward_noise(plan, final, table, y_true, y_pred)
     final = _with_noise(final, table, y_true, y_pred, spread)
     if _is_final(validated):
         return final
@@ -164,6 +170,20 @@ def with_intervals(
         plan, final, validated, errors, spread
     )
     return replace(final, calibration=replace(final.calibration, scores=scores))
+
+
+def _with_forward_noise(
+    plan: Plan, model: Predictor, table: TypedTable, y_true: np.ndarray, y_pred: np.ndarray
+) -> Predictor:
+    """Few rows are each forecast from several distances, and then get no trees."""
+    rows = np.tile(np.arange(len(table)), n := max(MIN_HELD_OUT_ROWS // len(table), 1))
+    table, centre = table.take(rows), interval_basis(y_pred, y_pred, model.quantiles)[0][rows]
+    trend, errors = with_errors(plan, table, y_true[rows], centre)
+    model = replace(model, schema=replace(model.schema, trend=trend))
+    if n == 1:
+        return _with_noise(model, table, centre + errors, y_pred, y_pred)
+    scores = np.sort(errors / trend.usual_error(table), axis=0)
+    return replace(model, calibration=Calibration(scores, False, (PROPORTIONAL_NOISE,)))
 
 
 def _final_over_validated(
@@ -257,10 +277,16 @@ def _with_noise(
     model: Predictor, table: TypedTable, y_true: np.ndarray, y_pred: np.ndarray, spread: np.ndarray
 ) -> Predictor:
     centre, spread = interval_basis(y_pred, spread, model.quantiles)
-    scores, models = np.abs(y_true - centre), []
+    scores, models, start = np.abs(y_true - centre), [], None
+    if trend := model.schema.trend:
+        spread, start = trend.usual_error(table), PROPORTIONAL_NOISE
+        # Errors at one time are alike by chance, which says nothing of later ones.
+        table = replace(
+            table, numbers=table.numbers * (np.arange(table.numbers.shape[1]) != trend.time)
+        )
     for target in range(scores.shape[1]):
         features = noise_features(spread[:, target], centre[:, target], table)
-        noise, scales = fit_noise(features, scores[:, target], table.codes.shape[1])
+        noise, scales = fit_noise(features, scores[:, target], table.codes.shape[1], start)
         scores[:, target] /= scales
         models.append(noise)
     calibration = Calibration(np.sort(scores, axis=0), guaranteed=False, noise=tuple(models))

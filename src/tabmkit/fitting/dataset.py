@@ -17,6 +17,7 @@ from tabmkit.fitting.declarations import (
     with_largest_offset,
 )
 from tabmkit.fitting.presets import Shape
+from tabmkit.fitting.smoothing import Periods
 from tabmkit.io import count_rows
 from tabmkit.io.frames import as_frame, is_pandas
 from tabmkit.io.names import listing, locate
@@ -28,7 +29,7 @@ from tabmkit.tables.kinds.text import NO_WORDS
 from tabmkit.tables.new_levels import grown_schema
 from tabmkit.tables.repeats import Sketch, hash_rows, warn_of_copies, warn_of_repeats
 from tabmkit.tables.screening import merge_untidy_levels
-from tabmkit.tables.splits import group_indices, time_ranks
+from tabmkit.tables.splits import find_time, group_indices, time_ranks
 from tabmkit.tables.streaming import UnsampledRows
 from tabmkit.tables.support import with_support
 from tabmkit.tables.target import check_target_length, has_label
@@ -92,6 +93,8 @@ class Dataset:
     # The columns that gave "groups", "times" and "sample_weight". Weights without one have "".
     roles: dict[str, str] = field(default_factory=dict)
     min_support: int = 1  # the rows or groups behind anything that the model shows
+    time_column: int | None = None  # the number that is `times`, if X has it
+    periods: Periods | None = None  # what the schema's trend was drawn from
 
     @property
     def held_out(self) -> Sample:
@@ -217,15 +220,20 @@ def read_dataset(
             message = "A column-vector y was passed when a 1d array was expected. It was flattened."
             warnings.warn(message, DataConversionWarning, stacklevel=4)
         schema, table = merge_untidy_levels(with_largest_offset(schema, table, objective), table, y)
-        tables.warn_of_leaks(schema, table, target, y)
     else:
         if n_rows == 0:
             raise ValueError("X has no rows. Give rows to train on.")
         schema = grown_schema(known[0], X, kept, categorical_features, text_features)
-        table, y = _labelled_rows(schema, target := known[1], schema.read(X), y, kept)
+        table = schema.read(X)
+        if schema.trend and times is None and groups is None:
+            times = table.numbers[:, schema.trend.time]
+        table, y = _labelled_rows(schema, target := known[1], table, y, kept)
     with rows_renumbered(kept):
         groups = None if groups is None else group_indices(groups, n_rows, kept, at_least=1)
         times = None if times is None else time_ranks(times, n_rows, kept)
+    time = None if times is None else find_time(table.numbers, times)
+    if known is None:
+        tables.warn_of_leaks(schema, table, target, y, time)
     schema, table = with_support(
         schema, table, X, kept, groups, min_support, known and known[0], unsampled
     )
@@ -257,6 +265,7 @@ def read_dataset(
         directions,
         roles=roles,
         min_support=min_support,
+        time_column=time,
     )
 
 

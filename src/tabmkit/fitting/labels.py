@@ -23,10 +23,12 @@ def without_offsets(rows: Sample, offsets: Offsets, objective: Objective) -> Sam
     """The rows as they would be at exposure 1 and offset 0, with the same best fit."""
     if not offsets or objective.has_classes:
         return rows
-    if objective.link != LOG:
+    if not offsets.multiplies(objective.link == LOG):
         return replace(rows, y=rows.y - offsets.shift(rows.table))
     size = offsets.size(rows.table)
-    weights = np.where(size > 0, size ** (2 - (objective.power or 1)), TINY)[:, 0]
+    # Under a trend, large series count for more, but not so much that small ones drown.
+    power = objective.power or (1.5 if offsets.trend else 1)
+    weights = np.where(size > 0, size ** (2 - power), TINY)[:, 0]
     weights = weights if rows.weights is None else weights * rows.weights
     return replace(rows, y=rows.y / size.clip(min=TINY), weights=weights)
 

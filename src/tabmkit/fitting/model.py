@@ -22,6 +22,7 @@ from tabmkit.fitting.options import FitOptions
 from tabmkit.fitting.plan import Plan
 from tabmkit.fitting.progress import Monitor
 from tabmkit.fitting.resources import Resources, choose_resources
+from tabmkit.fitting.trend import with_trend
 from tabmkit.fitting.workers import open_workers
 from tabmkit.runtime import Predictor
 from tabmkit.training.budget import Budget
@@ -76,6 +77,8 @@ def prepare(
         seed = resumed["seed"] if resumed else group.broadcast(options.draw_seed)
         # A resumed fit may have another limit, and must keep its rows.
         config, seconds = options.config(dataset.shape), None if folder else options.time_limit
+        if options.preset != "paper":
+            dataset = with_trend(dataset, config)
         resources = replace(choose_resources(options, dataset, config, group), checkpoints=folder)
         plan = Plan.of(dataset, config, seed, resources.device, seconds)
         # A resumed fit keeps its networks, on whichever device it goes on.

@@ -24,15 +24,16 @@ MAX_RATIO = 10.0
 
 
 def fit_noise(
-    features: np.ndarray, errors: np.ndarray, n_categorical: int
+    features: np.ndarray, errors: np.ndarray, n_categorical: int, model: NoiseModel | None = None
 ) -> tuple[NoiseModel, np.ndarray]:
     """The model, and each row's scale according to trees that did not see its error.
 
-    Each half of the rows grows trees, and the model is the average of the two.
+    Each half of the rows grows trees, and the model is the average of the two. They correct the
+    `model` that is given, or else the best power of the spread.
     """
     if len(errors) < MIN_ROWS or not errors.any():
-        return CONSTANT_NOISE, np.ones(len(errors))
-    model = _fit_power_law(features[:, 0], errors)
+        return model or CONSTANT_NOISE, (model or CONSTANT_NOISE).scale(features)
+    model = model or _fit_power_law(features[:, 0], errors)
     scales = model.scale(features)
     ratios = errors / scales
     grid = _Grid.of(features, ratios, n_categorical)

@@ -20,6 +20,7 @@ from tabmkit.fitting.calibration import rescaled, usual_error
 from tabmkit.fitting.config import Config
 from tabmkit.fitting.dataset import Dataset, Sample, by_name, read_dataset
 from tabmkit.fitting.driver import Job, Trained, train_network
+from tabmkit.fitting.forward import as_forecast
 from tabmkit.fitting.lineage import (
     LEAST_HELD_OUT,
     Lineage,
@@ -37,6 +38,7 @@ from tabmkit.fitting.profiling import updated_profile
 from tabmkit.fitting.progress import Monitor
 from tabmkit.fitting.resources import Resources, choose_resources
 from tabmkit.fitting.scoring import choose_metric, model_metric
+from tabmkit.fitting.trend import continued
 from tabmkit.fitting.workers import Task, open_workers
 from tabmkit.io.frames import as_frame
 from tabmkit.network.spec import Network
@@ -74,6 +76,8 @@ def update_model(
     left_out = n_absent / (n_absent + len(sample))
     left_out *= left_out >= LEAST_LEFT_OUT
     _warn_of_stale(old, dataset)
+    if old.schema.trend and left_out:
+        dataset = continued(old, dataset, objective)
 
     fold = hold_out(dataset, is_new, seed)
     held_out = [dataset.validation_rows(fold)]
@@ -88,7 +92,7 @@ def update_model(
         for own in [fold_seed(seed, number)]
     ]
     options = replace(options, ray_address=None, checkpoint_dir=None, verbose=0, callback=None)
-    if not left_out and _needs_fresh_fit(old, plan, jobs[0], is_new):
+    if not left_out and (old.schema.trend or _needs_fresh_fit(old, plan, jobs[0], is_new)):
         del jobs
         model, plan, blend = fit_model(dataset, _as_fitted(old, config, options), budget)
         kept = {name: model.metadata[name] for name in ("config", "unseen_error")}
@@ -107,6 +111,7 @@ def update_model(
             "fit_report": report,
             "history": model.metadata["history"] if report["n_validation_rows"] else [],
             "lineage": asdict(lineage),
+            "never_negative": old.is_never_negative and bool(sample.y.min() >= 0),
             "roles": old.metadata.get("roles", {})
             | {k: name for k, name in dataset.roles.items() if name},
             "sketches": joined_sketches(old, dataset),
@@ -168,7 +173,9 @@ def _train_further(
     is_interrupted = any(each.outcome.stopped_by == "interrupt" for each in trained.values())
     blend = Blend.of(Bag(config, trained, shares, averaged(plan, trained, shares), is_interrupted))
     model, rows = assemble(plan, blend, monitor, {}), dataset.validation_rows(plan.folds[0])
-    is_unseen = dataset.validation is not None or certainly_new(old, rows).all()
+    is_unseen = dataset.validation is not None or bool(certainly_new(old, rows).all())
+    if old.schema.trend and old.calibration:  # Its errors need the rows of a longer history.
+        model, is_unseen = replace(model, schema=dataset.schema), False
     if old.calibration is None or (is_unseen and len(rows) >= LEAST_ROWS_FOR_INTERVALS):
         return model, blend
     n_old, n_new = old.schema.n_numbers, dataset.schema.n_numbers
@@ -229,7 +236,7 @@ def _honest_scores(old: Predictor, plan: Plan, blend: Blend, is_new: np.ndarray)
             sample.y, sample.weights, plan.dataset.target.n_outputs
         )
         predictions = (
-            blend.prediction[is_known],
+            as_forecast(plan, blend.prediction)[is_known],
             np.tile(constant, (len(rows), 1)),
             _before(old, rows),
         )

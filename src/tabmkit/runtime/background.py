@@ -44,6 +44,7 @@ class Embedded:
     def __init__(self, model: Model, part: Pipeline) -> None:
         self.part, self.schema, self.objective = part, model.schema, model.objective
         self.forward, self.head = Forward(part.network), head_of(part, self.objective)
+        self.multiplies = self.schema.offsets.multiplies(self.objective.link == LOG)
         self.ramps = part.encoder.ramps
         self.rises = self.ramps.points[3] - self.ramps.points[2]
 
@@ -60,15 +61,17 @@ class Embedded:
         of_terms = [owners[slot] for slot in self.ramps.columns]
         for column in schema.offsets.offset, schema.offsets.exposure:
             of_terms.append(owners[column.numbers[0]] if column else -1)
-        self.terms = np.equal.outer(np.arange(len(schema.used)), of_terms)
+        self.terms = np.equal.outer(np.arange(len(schema.used)), of_terms) * 1.0
+        if trend := schema.trend:
+            named = [at for at, c in enumerate(schema.used) if {*c.codes} & {*trend.columns}]
+            self.terms[owners[trend.time], -2] = 1
+            self.terms[named or owners[trend.time], -1] = 1 / max(len(named), 1)
 
     def points(self, table: TypedTable) -> Points:
-        inputs, offsets = self.part.encoder.transform(table), self.schema.offsets
+        inputs = self.part.encoder.transform(table)
         terms = np.ones((len(table), len(self.rises) + 2))
         terms[:, :-2] = self.ramps.lines(table) / np.where(self.rises, self.rises, 1)
-        terms[:, -2:-1] = offsets.shift(table)
-        if offsets.exposure:
-            terms[:, -1:] = table.numbers[:, offsets.exposure.numbers]
+        terms[:, -2:] = self.schema.offsets.terms(table)
         return Points(self.forward.first_inputs(*inputs), terms, inputs.numeric)
 
     def first(self, points: Points) -> np.ndarray:
@@ -100,10 +103,10 @@ class Embedded:
         """This pipeline's share of the prediction, (rows, outputs)."""
         part, raw = self.part, self.raw(self.layers(first)[-1], terms)
         values = self.objective.predict(raw, part.target_offset, part.target_scale)
-        if self.objective.link == LOG:
+        if self.multiplies:
             values = values * np.exp(terms[:, -2:-1]) * terms[:, -1:]
         elif not self.objective.has_classes:
-            values = values + terms[:, -2:-1]
+            values = values + (terms[:, -2:-1] + (terms[:, -1:] - 1))
         return np.tensordot(part.member_weights, values, 1)
 
 
@@ -278,7 +281,7 @@ def _importances(
     scale = np.where(scale := model.parts[0].target_scale, scale, 1)
     for column, at in enumerate(used):
         owns = [points.inputs[:, view.inputs[column]] for view, points, _ in embedded]
-        cells = np.hstack([*owns, *(p.terms[:, view.terms[column]] for view, p, _ in embedded)])
+        cells = np.hstack([*owns, *(p.terms[:, view.terms[column] > 0] for view, p, _ in embedded)])
         differs = (cells[pairs[0]] != cells[pairs[1]]).any(axis=1)
         if not len(tried := np.flatnonzero(differs)[:n_swaps]):
             continue

@@ -94,6 +94,9 @@ def _check_offsets(model: Model) -> None:
     offsets, target = model.schema.offsets, model.target
     kinds = [column.kind for column in model.schema.columns]
     _need(max(kinds.count("exposure"), kinds.count("offset")) <= 1, "the list of offsets")
+    if trend := offsets.trend:
+        is_sound = trend.is_sound(model.schema.n_numbers, len(model.schema.n_levels))
+        _need(is_sound and target.classes is None and not offsets.slots, "the trend")
     _need(not offsets.exposure or model.link == "log", "the exposure")
     _need(not offsets or target.takes_terms, "the offset")
     _need(target.domain in ("real", "non-negative", "positive"), "the target's domain")

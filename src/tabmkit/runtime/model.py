@@ -54,6 +54,11 @@ class Model:
         return int(self.metadata.get("params", {}).get("min_support", 3))
 
     @property
+    def is_never_negative(self) -> bool:
+        """Internal: whether intervals end at zero, by the loss or by a forecast's history."""
+        return self.target.domain != "real" or bool(self.metadata.get("never_negative"))
+
+    @property
     def predicts_scalars(self) -> bool:
         """Internal: whether a row's output is one number, which then has no axis."""
         if self.quantiles:

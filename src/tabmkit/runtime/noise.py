@@ -54,3 +54,4 @@ def power_law(floor: float, power: float, intercept: float) -> NoiseModel:
 
 
 CONSTANT_NOISE = power_law(1.0, 0.0, 0.0)
+PROPORTIONAL_NOISE = power_law(1e-300, 1.0, 0.0)

@@ -309,7 +309,7 @@ class Predictor(Model):
             return np.stack([centre - threshold * scale, centre + threshold * scale], axis=-1)
 
         intervals = self._summarise(X, strict, bounds)
-        if self.target.domain != "real":
+        if self.is_never_negative:
             intervals = intervals.clip(min=0)
         return intervals[:, 0] if self.target.is_vector or self.quantiles else intervals
 
@@ -670,6 +670,7 @@ class Predictor(Model):
         centre, spread = conformal.interval_basis(
             self._average(members, table), self._pooled_spread(members, table), self.quantiles
         )
+        spread = self.schema.trend.usual_error(table) if self.schema.trend else spread
         return centre, conformal.noise_scales(self._noise, centre, spread, table)
 
     def _threshold(self, coverage: float) -> np.ndarray:

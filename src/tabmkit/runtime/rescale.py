@@ -10,7 +10,6 @@ import numpy as np
 
 from tabmkit.network.spec import Layer
 from tabmkit.objectives.head import softplus
-from tabmkit.objectives.objective import LOG
 from tabmkit.runtime.background import average
 from tabmkit.runtime.columns import ByColumn, Explainer
 from tabmkit.runtime.pipeline import Points
@@ -107,8 +106,8 @@ def _link_slopes(
         slopes = objective.link.slopes(_secant, *raw, is_explained)
     else:
         slopes = _secant(objective.link.inverse, *raw) * is_explained * part.target_scale
-        term_slopes[..., -2] = 1
-    if objective.link == LOG:
+        term_slopes[..., -2:] = 1
+    if view.multiplies:
         rates = _mean(objective.link.inverse, *raw) * part.target_scale + part.target_offset
         rate, shifts, exposures = (rates * is_explained).sum(axis=-1), ends[..., -2], ends[..., -1]
         slopes *= (np.exp(shifts) * exposures).mean(axis=0)[..., None]

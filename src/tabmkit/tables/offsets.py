@@ -1,4 +1,4 @@
-"""A schema's exposure and offset, and what they do to a regressor's prediction."""
+"""A schema's exposure and offset, or its trend, and what they do to a regressor's prediction."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,7 @@ import numpy as np
 from tabmkit.tables.kinds.base import CellError, Column
 from tabmkit.tables.kinds.offset import NOT_A_LOGARITHM
 from tabmkit.tables.target import Target
+from tabmkit.tables.trend import Trend
 from tabmkit.tables.typed import TypedTable
 
 LARGEST_LOG_OFFSET = 100
@@ -14,17 +15,22 @@ LARGEST_LOG_OFFSET = 100
 
 @dataclass(frozen=True)
 class Offsets:
-    """False if there is neither."""
+    """False if there is none. A trend stands alone, as an offset that was learnt."""
 
     exposure: Column | None = None
     offset: Column | None = None
+    trend: Trend | None = None
 
     @classmethod
-    def among(cls, columns: tuple[Column, ...]) -> "Offsets":
-        return cls(**{c.kind: c for c in columns if c.kind in ("exposure", "offset")})
+    def among(cls, columns: tuple[Column, ...], trend: Trend | None) -> "Offsets":
+        return cls(**{c.kind: c for c in columns if c.kind in ("exposure", "offset")}, trend=trend)
 
     def __bool__(self) -> bool:
-        return bool(self.slots)
+        return bool(self.slots or self.trend)
+
+    def multiplies(self, is_log: bool) -> bool:
+        """Whether the shift is a factor's logarithm, given whether the link is the log."""
+        return self.trend.is_log if self.trend else is_log
 
     @property
     def slots(self) -> list[int]:
@@ -32,6 +38,8 @@ class Offsets:
 
     def shift(self, table: TypedTable) -> np.ndarray:
         """Each row's offset (rows, 1), or zeros."""
+        if self.trend:
+            return self.trend.level(table)[:, None]
         if self.offset is None:
             return np.zeros((len(table), 1))
         return table.numbers[:, self.offset.numbers]
@@ -41,10 +49,22 @@ class Offsets:
         size = np.exp(self.shift(table))
         return size * table.numbers[:, self.exposure.numbers] if self.exposure else size
 
+    def terms(self, table: TypedTable) -> np.ndarray:
+        """For explanations, each row's shift and exposure (rows, 2). Of a trend, the exposure is
+        the series' mean level, plus 1 unless it multiplies, and the shift is the rest."""
+        terms = np.hstack([self.shift(table), np.ones((len(table), 1))])
+        if self.exposure:
+            terms[:, 1:] = table.numbers[:, self.exposure.numbers]
+        elif trend := self.trend:
+            means = trend.mean_levels[trend.locate(table)[0]]
+            terms[:, 0] -= means
+            terms[:, 1] = np.exp(means) if trend.is_log else 1 + means
+        return terms
+
     def apply(self, values: np.ndarray, table: TypedTable, is_log: bool) -> np.ndarray:
         """Predictions (rows, ...) from what they would be at exposure 1 and offset 0."""
         shape = (len(table),) + (1,) * (values.ndim - 1)
-        if is_log:
+        if self.multiplies(is_log):
             return values * self.size(table).reshape(shape)
         return values + self.shift(table).reshape(shape)
 

@@ -20,6 +20,7 @@ from tabmkit.tables.kinds.category import CategoryColumn
 from tabmkit.tables.kinds.number import NumberColumn
 from tabmkit.tables.kinds.text import TextColumn
 from tabmkit.tables.offsets import Offsets
+from tabmkit.tables.trend import Trend
 from tabmkit.tables.typed import HUGE, UNSEEN, TypedTable
 
 KINDS = {
@@ -53,6 +54,7 @@ class Schema:
     columns: tuple[Column, ...]
     has_names: bool
     fences: np.ndarray | None = field(default=None, compare=False, repr=False)  # see `fit_fences`
+    trend: Trend | None = field(default=None, compare=False, repr=False)
 
     @cached_property
     def n_numbers(self) -> int:
@@ -75,7 +77,7 @@ class Schema:
 
     @cached_property
     def offsets(self) -> Offsets:
-        return Offsets.among(self.columns)
+        return Offsets.among(self.columns, self.trend)
 
     def read(self, X: Any, *, warn: bool = True, strict: bool = False) -> TypedTable:
         """Read a table, a record or a list of records by the types learnt in training.
@@ -117,7 +119,8 @@ class Schema:
                     ends = np.cumsum([len(word) for word in words], dtype=np.int64)
                     arrays[f"{position}.{name}.ends"] = ends
             entries.append(entry)
-        return {"has_names": self.has_names, "columns": entries}, arrays
+        trend, more = self.trend.to_stored() if self.trend else (None, {})
+        return {"has_names": self.has_names, "columns": entries, "trend": trend}, arrays | more
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Schema":
@@ -132,7 +135,8 @@ class Schema:
                 if (words := arrays.get(f"{position}.{name}.text")) is not None:
                     values[name] = _words(words.tobytes(), arrays[f"{position}.{name}.ends"])
             columns.append(kind(**values))
-        schema = cls(tuple(columns), stored["has_names"], arrays.get("fences"))
+        trend = Trend.from_stored(stored["trend"], arrays) if stored.get("trend") else None
+        schema = cls(tuple(columns), stored["has_names"], arrays.get("fences"), trend)
         if schema.fences is not None and schema.fences.shape != (schema.n_numbers, 3):
             raise ValueError("the fences do not match the numeric columns")
         return schema

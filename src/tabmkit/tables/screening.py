@@ -104,7 +104,13 @@ def _differ(
     return False
 
 
-def warn_of_leaks(schema: Schema, table: TypedTable, target: Target, y_encoded: np.ndarray) -> None:
+def warn_of_leaks(
+    schema: Schema,
+    table: TypedTable,
+    target: Target,
+    y_encoded: np.ndarray,
+    time: int | None = None,
+) -> None:
     """Sort the rows by each column in turn, and predict each row's target by its neighbour's.
 
     That is a leave-one-out score, so a column with many levels gains nothing by chance.
@@ -122,7 +128,7 @@ def warn_of_leaks(schema: Schema, table: TypedTable, target: Target, y_encoded: 
     chance = _neighbour_error(y)
     leaks = []
     for column in schema.used:
-        if column in (schema.offsets.exposure, schema.offsets.offset):
+        if column in (schema.offsets.exposure, schema.offsets.offset) or time in column.numbers:
             continue  # It was given in order to explain the target.
         if column.texts:
             continue

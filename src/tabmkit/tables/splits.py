@@ -170,6 +170,18 @@ def time_ranks(times: Any, n_rows: int, rows: np.ndarray | None = None) -> np.nd
     return np.unique(exact, return_inverse=True)[1]
 
 
+def find_time(numbers: np.ndarray, ranks: np.ndarray) -> int | None:
+    """The first column of `numbers` that orders the rows exactly as these `time_ranks` do."""
+    one_each = np.unique(ranks, return_index=True)[1]
+    for at, column in enumerate(numbers.T):
+        if (
+            all((np.diff(column[one_each[:n]]) > 0).all() for n in (20, None))
+            and (column[one_each][ranks] == column).all()
+        ):
+            return at
+    return None
+
+
 def refuse_missing_times(name: str, is_missing: np.ndarray) -> None:
     if is_missing.any():
         remedy = "so fill in or drop such rows to split by time."

@@ -5,6 +5,7 @@ import numpy as np
 from tabmkit.objectives.objective import LOG
 from tabmkit.runtime.model import Model
 from tabmkit.runtime.onnx_export.graph import Graph, Typed, Value
+from tabmkit.runtime.onnx_export.trend import level
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.runtime.terms import head_of
 
@@ -34,9 +35,11 @@ def apply_offsets(g: Graph, average: Value, model: Model, typed: Typed) -> Value
     offsets = model.schema.offsets
     if model.objective.has_classes:
         return average
+    shift = offsets.trend and level(g, offsets.trend, typed)
     if offsets.offset is not None:
         shift = g.stack([typed["numbers"][offsets.offset.numbers[0]]])
-        is_log = model.objective.link == LOG
+    if shift:
+        is_log = offsets.multiplies(model.objective.link == LOG)
         average = g("Mul", average, g("Exp", shift)) if is_log else g("Add", average, shift)
     if offsets.exposure is not None:
         average = g("Mul", average, g.stack([typed["numbers"][offsets.exposure.numbers[0]]]))

@@ -6,6 +6,7 @@ from tabmkit.runtime.model import Model
 from tabmkit.runtime.noise import DEPTH, NoiseModel
 from tabmkit.runtime.onnx_export.graph import Graph, Typed, Value
 from tabmkit.runtime.onnx_export.terms import apply_offsets
+from tabmkit.runtime.onnx_export.trend import usual_error
 from tabmkit.tables import UNSEEN
 
 
@@ -44,6 +45,8 @@ def add_intervals(
             squares.append(g("Mul", g("Pow", g("Sub", own, mean), 2.0), weights))
         variance = g("ReduceSum", g("Concat", *squares, axis=0), [0], keepdims=0)
         centre, spread = average, g("Sqrt", variance)
+    if trend := model.schema.trend:
+        spread = usual_error(g, trend, typed)
     columns, scales = (
         [*typed["numbers"], *(g.cast(code, np.float64) for code in typed["codes"])],
         [],
@@ -54,7 +57,7 @@ def add_intervals(
     half = g("Mul", g("Concat", *scales, axis=1), threshold)
     for name, op in (("lower", "Sub"), ("upper", "Add")):
         bound = g(op, centre, half)
-        bound = bound if model.target.domain == "real" else g("Max", bound, 0.0)
+        bound = g("Max", bound, 0.0) if model.is_never_negative else bound
         if model.target.is_vector or model.quantiles:
             g.output(name, g("Squeeze", bound, [1]), np.float64)
         else:
