@@ -111,9 +111,10 @@ class Check:
                     yield (text := f"{text}\n{contender}: {found['count']} operations in a step.")
 
     def fits(self) -> Iterator[str]:
-        folder, contenders = self.options.data, ["tabmkit", *installed_boosters(), "tabmkit, CPU"]
+        folder = self.options.data if HAS_GPU else None
+        contenders = ["tabmkit", *installed_boosters(), "tabmkit, CPU"]
         names = list(pd.read_csv(folder / "index.csv")["name"]) if folder else ["generated"]
-        names = self.options.datasets or names
+        names = (folder and self.options.datasets) or names
         seconds, errors = (pd.DataFrame(np.nan, names, contenders) for _ in range(2))
         for contender in contenders:
             with self.worker(120) as call:
