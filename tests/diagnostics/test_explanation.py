@@ -104,7 +104,7 @@ def test_mistakes_are_named(model):
 
 @pytest.mark.parametrize("variant", ["tabm", "mini", "packed"])
 def test_heads_turn_representations_into_the_members_predictions(variant, monkeypatch):
-    monkeypatch.setattr(explanation, "CHUNK_VALUES", 3000)
+    monkeypatch.setattr("tabmkit.network.forward.TILE_VALUES", 3000)
     model, wider = (
         TabMRegressor(**TINY | {"d_block": d, "max_epochs": 1}, variant=variant, random_state=0)
         for d in (8, 12)

@@ -23,7 +23,7 @@ N_CENTRES, MOST_CENTRES = 24, 64
 # The sample has a quarter of the rows, within these limits, or fewer if they embed as more values.
 SAMPLE_ROWS, SAMPLE_VALUES = (1024, 4096), 2**25
 LEAST_SWAPS_PER_COLUMN, N_DIRECTIONS = 16, 16
-RARE, MOST_PREDICTED_ROWS = 30, 2**15
+RARE, MOST_PREDICTED_ROWS, MOST_PREDICTED_VALUES = 30, 2**15, 2**19
 
 MISSING = (
     "This model holds no background, which explanations need. Give it some rows like those "
@@ -125,7 +125,8 @@ def fitted(model: Any, dataset: Any) -> Any:
         weights = weights / np.where(by_class, by_class, 1)[y]
     if _rarity(y, weights / weights.sum()).max() > RARE:
         # Rows that are nearly of a rare class carry much of its probability, and y hides them.
-        kept, weights = _sample(y, weights, MOST_PREDICTED_ROWS)
+        most = max(MOST_PREDICTED_VALUES // len(model.parts[0].target_scale), SAMPLE_ROWS[0])
+        kept, weights = _sample(y, weights, min(most, MOST_PREDICTED_ROWS))
         table, groups = table.take(kept), None if groups is None else groups[kept]
         y = model.average_output(table)
     return with_centres(model, table, y, weights, groups)
