@@ -7,6 +7,7 @@ from tabmkit.features.encoder import fit_encoder, widen_encoder
 from tabmkit.features.feature import EncoderSettings, Training
 from tabmkit.tables import Schema, infer_schema
 from tabmkit.tables.kinds.category import CategoryColumn
+from tabmkit.tables.kinds.number import NumberColumn
 from tabmkit.tables.typed import HUGE, UNSEEN, TypedTable
 
 TRANSFORMS = ["quantile", "robust", "standard"]
@@ -25,13 +26,15 @@ def training(table, y=None, weights=None, groups=None, times=None, **settings):
         CategoryColumn(name=f"c{at}", reason="", codes=(at,), levels=tuple(map(str, range(n))))
         for at, n in enumerate(table.codes.max(0, initial=0) + 1)
     )
+    slots = range(table.numbers.shape[1])
+    plain = (NumberColumn(name=f"n{at}", reason="", numbers=(at,)) for at in slots)
     return Training(
         table=table,
         y=np.zeros((len(table), 1)) if y is None else y.reshape(-1, 1),
         weights=weights,
         groups=groups,
         times=times,
-        schema=Schema(tuple(columns), True),
+        schema=Schema((*plain, *columns), True),
         settings=EncoderSettings(category_statistics=True, **settings),
         seed=0,
         others=tuple,

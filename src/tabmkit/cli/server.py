@@ -40,6 +40,7 @@ _PYTHON_TYPES = {"number": (int, float), "integer": (int,), "boolean": (bool,), 
 _CELL_TYPES = {
     "category": (["string", "number", "boolean", "null"], "A category"),
     "text": (["string", "null"], "Free text"),
+    "vector": (["array", "string", "null"], "A list of numbers"),
     "date": (["string", "null"], "A date or time, best in ISO 8601"),
     "number": (["number", "boolean", "string", "null"], "A number, or text that spells one"),
 }
@@ -181,7 +182,7 @@ def _options(query: Mapping[str, str]) -> dict[str, Any]:
     return options
 
 
-def _records(body: bytearray, names: list[str], most: int) -> list[dict[str, Any]]:
+def _records(body: bytearray, names: list[str], vectors: set[str], most: int) -> list[dict[str, Any]]:
     """Each needs every column, so that a mistyped key is never taken for a missing value."""
     given = _parsed(body, "The body")
     given = [given] if isinstance(given, dict) else given
@@ -198,7 +199,7 @@ def _records(body: bytearray, names: list[str], most: int) -> list[dict[str, Any
             cells = _loosely(record, names, row)
         given[row - 1] = record = dict(zip(names, cells, strict=True))
         if len(body) > MAX_CELL_LENGTH or not {list, dict}.isdisjoint(map(type, cells)):
-            _check_cells(record, row)
+            _check_cells({name: record[name] for name in names if name not in vectors}, row)
     return given
 
 

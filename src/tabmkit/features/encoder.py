@@ -21,12 +21,13 @@ from tabmkit.features.ramps import Lines, Ramps
 from tabmkit.features.spikes import Spikes
 from tabmkit.features.statistics import Lookup
 from tabmkit.features.text import Bag
+from tabmkit.features.vectors import Projection
 from tabmkit.tables.kinds.base import Graph
 from tabmkit.tables.schema import Schema
 from tabmkit.tables.typed import TypedTable
 
 # In the order of their inputs. Numeric kinds that the core lacks come after those that it has.
-BLOCKS: tuple[type[Feature], ...] = (Curve, Spikes, Lookup, Bag, Flag, Levels, Lines)
+BLOCKS: tuple[type[Feature], ...] = (Curve, Spikes, Lookup, Bag, Projection, Flag, Levels, Lines)
 # A widening changes the inputs in kind if this share of the rows shows something new.
 LEAST_SHARE_CHANGED = 0.005
 
@@ -76,11 +77,6 @@ class Encoder:
     def knows_targets(self) -> bool:
         """Whether some inputs are statistics of the training rows' targets."""
         return any(feature.knows_targets for feature in self.features)
-
-    @property
-    def ranges(self) -> np.ndarray:
-        """Each numeric input's lowest and highest value (n_numeric, 2)."""
-        return np.vstack([np.empty((0, 2)), *(f.ranges for f in self.giving("numeric"))])
 
     def sources(self, schema: Schema, what: str) -> list[tuple[int, ...]]:
         """The one or two positions in `schema.columns` that each "numeric" input, "one_hot"

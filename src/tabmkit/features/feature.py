@@ -109,12 +109,12 @@ class Training:
         return np.append(x, remembered) if remembered else np.ascontiguousarray(x)
 
     @cached_property
-    def spans(self) -> list["Span"]:
-        """For each number. Of a constraint or an offset, the network may see only the gaps."""
-        hidden = {*self.directions, *self.schema.offsets.slots}
+    def spans(self) -> dict[int, "Span"]:
+        """By number. Of a constraint, an offset or a vector, they show only the gaps."""
+        hidden = {*self.directions, *self.schema.offsets.slots, *self.schema.vectors}
         hidden.update(at for each in self.known if each.gives == "ramps" for at in each.columns)
-        spans = []
-        for column in range(self.table.numbers.shape[1]):
+        spans = {}
+        for column in sorted([*self.schema.plain_numbers, *self.schema.vectors]):
             x = self.numbers(column)
             low, high = np.fmin.reduce(x), np.fmax.reduce(x)
             n_low, n_high, n_gaps = (
@@ -122,7 +122,7 @@ class Training:
             )
             is_varied = low < high and column not in hidden
             n_values = 2 + (n_low + n_high + n_gaps < len(x)) if is_varied else min(n_low, 1)
-            spans.append(Span(low, high, n_values, n_low >= n_high, n_gaps > 0))
+            spans[column] = Span(low, high, n_values, n_low >= n_high, n_gaps > 0)
         return spans
 
     @cached_property
@@ -233,11 +233,6 @@ class Feature:
         raise NotImplementedError
 
     @property
-    def ranges(self) -> np.ndarray:
-        """Each numeric input's lowest and highest value (width, 2)."""
-        raise NotImplementedError
-
-    @property
     def landmarks(self) -> Sequence[float]:
         """Values that its number took, which an update's rows may lack."""
         return ()
@@ -290,3 +285,13 @@ def scaled(values: np.ndarray, scaling: np.ndarray) -> np.ndarray:
     """To mean 0 and variance 1 on the training rows, and no further out than they go."""
     low, high, centre, scale = scaling
     return ((values.clip(low, high) - centre) / scale).astype(np.float32)
+
+
+def scaled_in_onnx(g: Graph, values: str, scaling: np.ndarray) -> str:
+    low, high, centre, scale = scaling
+    return g("Div", g("Sub", g("Min", g("Max", values, low), high), centre), scale)
+
+
+def joined_scaling(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """The old centre and scale, over both ranges."""
+    return np.array([np.minimum(old[0], new[0]), np.maximum(old[1], new[1]), *old[2:]])

@@ -26,7 +26,7 @@ class Flag(Feature):
 
     @classmethod
     def fit(cls, training: Training) -> Iterator[Learnt]:
-        for at, span in enumerate(training.spans):
+        for at, span in training.spans.items():
             if span.n_values == 2 or (span.n_values and span.has_gaps):
                 learnt = cls((at,), 0.0, (ABSENT,) * 3, 0).widened(training)
                 yield from [learnt] * bool(learnt.feature.width)

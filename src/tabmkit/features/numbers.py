@@ -34,7 +34,7 @@ class Curve(Feature):
 
     @classmethod
     def fit(cls, training: Training) -> Iterator[Learnt]:
-        for column in (at for at, span in enumerate(training.spans) if span.n_values > 2):
+        for column in (at for at, span in training.spans.items() if span.n_values > 2):
             ordered = np.sort(training.numbers(column))
             ordered = ordered[: np.searchsorted(ordered, np.inf)]
             finite = _without_infinity(ordered)
@@ -44,11 +44,6 @@ class Curve(Feature):
                 inside = np.unique(knots.clip(finite[0], finite[-1]))
                 knots, values = inside, np.interp(inside, knots, values)
             yield Learnt(cls((column,), knots, values))
-
-    @property
-    def ranges(self) -> np.ndarray:
-        values = np.append(self.values, self.if_missing)
-        return np.array([[values.min(), values.max()]])
 
     @property
     def landmarks(self) -> Sequence[float]:

@@ -172,7 +172,8 @@ def _jumps(training: Training, column: int, ordered: np.ndarray, sign: int) -> l
     rows = rows[training.table.numbers[rows, column].argsort()]
     is_class, table = training.y.ndim == 1, training.table.take(rows)
     signal = training.signal(np.array([int(is_class)])).take(rows)
-    x, y = table.numbers[:, column], sign * residual(table, signal, column).values[:, 0]
+    others = [at for at in training.spans if at != column]
+    x, y = table.numbers[:, column], sign * residual(table, signal, others).values[:, 0]
     root = np.sqrt(np.ones(len(x)) if signal.weights is None else signal.weights.astype(float))
     # What the lines so far can express, orthonormal under the weights.
     lines = [np.ones(len(x)), *(np.interp(x, ends, (0, 1)) for ends in _ranges(ordered, LEVELS))]

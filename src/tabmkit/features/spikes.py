@@ -5,7 +5,7 @@ learn that one value differs from its neighbours. Each statistic is a further cu
 column: flat, except for a spike at each value that training saw.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -55,8 +55,8 @@ class Spikes(Feature):
             return
         telling = (Values.of(table.numbers[:, at], at) for at in _telling_columns(training))
         if chosen := [values for values in telling if values.can_spike]:
-            signal = residual(table, training.signal(training.outputs(MOST_SIGNAL_COLUMNS)))
-            statistics = Statistics(signal, training)
+            signal = training.signal(training.outputs(MOST_SIGNAL_COLUMNS))
+            statistics = Statistics(residual(table, signal, training.spans), training)
             for values in chosen:
                 learnt = statistics.learn(values.codes[:, None] + 1, (0,))
                 yield from filter(None, [learnt and values.as_spikes(learnt)])
@@ -64,10 +64,6 @@ class Spikes(Feature):
     @property
     def width(self) -> int:
         return self.values.shape[1]
-
-    @property
-    def ranges(self) -> np.ndarray:
-        return np.column_stack([self.values.min(0), self.values.max(0)])
 
     @cached_property
     def curves(self) -> list[Curve]:
@@ -94,7 +90,7 @@ class Spikes(Feature):
         old = Lookup((0,), np.append(0, codes[len(x) :]) + 1, self.values, self.meaning)
 
         def signal_of(outputs: np.ndarray) -> Signal:
-            return residual(training.table, training.signal(outputs))
+            return residual(training.table, training.signal(outputs), training.spans)
 
         learnt = old.relearnt(training, codes[: len(x), None], signal_of)
         return values.as_spikes(learnt) or Learnt(self, np.tile(self.values[-1], (len(x), 1)))
@@ -171,7 +167,7 @@ class Values(NamedTuple):
 def _telling_columns(training: Training) -> list[int]:
     table, seed = training.table, training.seed
     signal = training.signal(training.outputs(MOST_SIGNAL_COLUMNS))
-    columns = [at for at, span in enumerate(training.spans) if span.n_values > 2]
+    columns = [at for at, span in training.spans.items() if span.n_values > 2]
     if len(table) > MOST_ROWS_TO_RANK:
         rows = np.random.default_rng(seed).permutation(len(table))[:MOST_ROWS_TO_RANK]
         table, signal = table.take(rows), signal.take(rows)
@@ -183,7 +179,7 @@ def _telling_columns(training: Training) -> list[int]:
     ]
     if not candidates:
         return []
-    known = Statistics(residual(table, signal), training).rows
+    known = Statistics(residual(table, signal, training.spans), training).rows
     least = max(LEAST_GAIN, LEAST_TIMES_CHANCE / len(table))
 
     def gain(values: Values) -> float:
@@ -195,7 +191,7 @@ def _telling_columns(training: Training) -> list[int]:
     return telling if len(telling) <= MOST_COLUMNS else []
 
 
-def residual(table: TypedTable, signal: Signal, without: int | None = None) -> Signal:
+def residual(table: TypedTable, signal: Signal, columns: Iterable[int]) -> Signal:
     """What a coarse additive model leaves, against which a single value stands out more."""
     weights = np.ones(len(table)) if signal.weights is None else signal.weights
     left = signal.values - np.average(signal.values, 0, weights)
@@ -204,7 +200,7 @@ def residual(table: TypedTable, signal: Signal, without: int | None = None) -> S
         totals = np.column_stack([np.bincount(bins, weights * each) for each in left.T])
         return (totals / (np.bincount(bins, weights) + PRIOR_ROWS)[:, None])[bins]
 
-    numbers = (Values.of(x, at) for at, x in enumerate(table.numbers.T) if at != without)
+    numbers = (Values.of(table.numbers[:, at], at) for at in columns)
     terms = [values.bins(N_BINS).astype(np.int8) for values in numbers]
     terms += [(codes + 1).astype(np.int8) for codes in table.codes.T if codes.max() < LEAST_VALUES]
     terms.sort(key=lambda bins: -np.square(means(bins)).sum())

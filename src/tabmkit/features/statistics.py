@@ -73,10 +73,6 @@ class Lookup(Feature):
     def width(self) -> int:
         return self.values.shape[1]
 
-    @property
-    def ranges(self) -> np.ndarray:
-        return np.column_stack([self.values.min(0), self.values.max(0)])
-
     def find(self, codes: np.ndarray) -> np.ndarray:
         """Each row's place in `values`."""
         keys = lookup_keys(codes, self.columns)

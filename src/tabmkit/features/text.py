@@ -13,7 +13,9 @@ from tabmkit.features.feature import (
     Stored,
     Take,
     Training,
+    joined_scaling,
     scaled,
+    scaled_in_onnx,
     scaling_of,
 )
 from tabmkit.tables.kinds.base import Graph
@@ -62,10 +64,6 @@ class Bag(Feature):
     def width(self) -> int:
         return self.vectors.shape[1]
 
-    @property
-    def ranges(self) -> np.ndarray:
-        return scaled(self.scaling[:2], self.scaling).T
-
     def transform(self, table: TypedTable) -> np.ndarray:
         return scaled(_features(_cells(table, *self.columns), self.vectors), self.scaling)
 
@@ -99,8 +97,7 @@ class Bag(Feature):
         squared_length = g("Max", squared_length, np.float32(1))
         others = g("Div", others, g("Sqrt", squared_length))
         features = g("Concat", g("Log", squared_length), others, axis=1)
-        low, high, centre, scale = self.scaling
-        return g("Div", g("Sub", g("Min", g("Max", features, low), high), centre), scale)
+        return scaled_in_onnx(g, features, self.scaling)
 
 
 def _cells(table: TypedTable, column: int) -> np.ndarray:
@@ -164,8 +161,7 @@ def _learn(training: Training, column: int, old: Bag | None = None) -> Learnt:
     # Where all texts are alike in length or topic, an update's new tokens must not be a large step.
     scaling[3] = scaling[3].clip(LEAST_RELATIVE_SCALE * np.append(1, np.abs(scaling[2, 1:])))
     if old is not None and n_before:
-        ends = np.minimum(scaling[0], old.scaling[0]), np.maximum(scaling[1], old.scaling[1])
-        scaling = np.array([*ends, *old.scaling[2:]])
+        scaling = joined_scaling(old.scaling, scaling)
     outputs = np.pad(outputs, (1, topics.shape[1]), constant_values=-1)
     bag = Bag((column,), vectors(np.arange(len(sample))), scaling, outputs, round(n_rows))
     return Learnt(bag, scaled(own, scaling), further)

@@ -203,10 +203,11 @@ def _final_over_validated(
     assert final.calibration is not None
     rng, seen = np.random.default_rng(0), plan.dataset.training_rows(validated[0].fold).table
     own, other = (seen.take(rng.integers(len(seen), size=N_MIXED_ROWS)) for _ in range(2))
-    numbers, codes = (
-        np.where(rng.random(a.shape) < 0.5, a, b)
-        for a, b in ((own.numbers, other.numbers), (own.codes, other.codes))
-    )
+    is_own = rng.random(own.numbers.shape) < 0.5
+    for first, length in final.schema.vectors.items():
+        is_own[:, first : first + length] = is_own[:, first, None]
+    numbers = np.where(is_own, own.numbers, other.numbers)
+    codes = np.where(rng.random(own.codes.shape) < 0.5, own.codes, other.codes)
     mixed = replace(own, numbers=numbers, codes=codes)
 
     def measured(model: Predictor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

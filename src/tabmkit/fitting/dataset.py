@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from tabmkit import tables
+from tabmkit.features.vectors import MOST_COMPONENTS
 from tabmkit.fitting.declarations import (
     check_task,
     declared_offsets,
@@ -105,7 +106,7 @@ class Dataset:
         return Shape(
             "classification" if self.target.is_multilabel else self.target.task,
             self.n_rows,
-            self.schema.n_numbers,
+            len(self.schema.plain_numbers) + MOST_COMPONENTS * len(self.schema.vectors),
             is_foldable=self.validation is None and self.times is None and self._has_small_groups(),
             wants_refit=self.validation is None
             and (self.times is not None or not self.is_streamed),

@@ -137,7 +137,7 @@ def holdout(dataset: Dataset, fraction: float, seed: int, most_rows: float = mat
 
 
 def _affordable_rows(dataset: Dataset, config: Config, seconds: float) -> float:
-    d_in = dataset.schema.n_numbers * config.d_embedding
+    d_in = dataset.shape.n_numeric * config.d_embedding
     widths = d_in + (config.n_blocks - 1) * config.d_block + dataset.n_classes
     per_row = config.n_bags * config.k * config.d_block * max(widths, 1)
     return VALIDATION_SHARE * seconds * MULTIPLY_ADDS_PER_SECOND / per_row

@@ -57,7 +57,7 @@ def _workload(dataset: Dataset, config: Config) -> Workload:
     schema = dataset.schema
     sizes = tuple(sorted(min(max(n, 1), config.max_levels) for n in schema.n_levels))
     n_bytes = len(dataset.sample) * (schema.n_numbers + len(sizes) + config.k) * BYTES_PER_CELL
-    shape = dataset.n_rows, schema.n_numbers, sizes, max(dataset.n_classes, 1)
+    shape = dataset.n_rows, dataset.shape.n_numeric, sizes, max(dataset.n_classes, 1)
     # Where the bag's size follows from its first network, the others take little time.
     n_networks = 1 if config.most_epochs_in_all else config.n_bags
     return Workload(config, config, n_networks, *shape, n_bytes)

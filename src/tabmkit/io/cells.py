@@ -1,6 +1,7 @@
-"""One column's cells, in one of four forms, whichever library they came from."""
+"""One column's cells, in one of five forms, whichever library they came from."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tabmkit.io.names import check_cell_length, shown
+from tabmkit.io.spelling import is_null
 
 # pandas' periods and intervals in Arrow, which without pandas are bare integers and pairs.
 _NAME, _DETAILS = b"ARROW:extension:name", b"ARROW:extension:metadata"
@@ -20,7 +22,7 @@ class NestedCellError(ValueError, TypeError):
     def __init__(self, name: str, found: str = "") -> None:
         message = (
             f"Column {name!r} holds {found}, but each cell of the argument must be a string, "
-            "a number or a date. Drop the column, or spread it over several."
+            "a number, a date or a list of numbers. Drop the column, or spread it over several."
         )
         super().__init__(message if found else name)  # Unpickling passes the message alone.
 
@@ -119,7 +121,49 @@ class Text:
         return Text(self.array.take(rows))
 
 
-Cells = Distinct | Numbers | Moments | Text
+@dataclass
+class Vectors:
+    """Lists of numbers, one after another. A missing cell is an empty one."""
+
+    name: str
+    values: np.ndarray
+    lengths: np.ndarray
+
+    @classmethod
+    def of(cls, name: str, cells: list[Any]) -> "Vectors":
+        vectors = list(map(as_vector, cells))
+        for cell, vector in zip(cells, vectors, strict=True):
+            if vector is None:
+                raise NestedCellError(name, shown(cell))
+        return cls.joined(name, vectors)
+
+    @classmethod
+    def joined(cls, name: str, vectors: list[Any]) -> "Vectors":
+        return cls(name, np.concatenate([[], *vectors]), np.array([*map(len, vectors)], np.intp))
+
+    @property
+    def distinct(self) -> Distinct:
+        raise ValueError(f"Column {self.name!r} holds lists, where single values are expected.")
+
+    def take(self, rows: np.ndarray) -> "Vectors":
+        cells = np.split(self.values, self.lengths.cumsum()[:-1])
+        return self.joined(self.name, [cells[row] for row in rows])
+
+
+def as_vector(cell: Any) -> np.ndarray | None:
+    """float64, and empty for a missing cell. None if it is no flat list of numbers."""
+    if not isinstance(cell, list | tuple | np.ndarray):
+        return np.empty(0) if not hasattr(cell, "__len__") and is_null(cell) else None
+    with suppress(ValueError):
+        values = np.asarray(cell)
+        if values.dtype == object:
+            values = np.array([np.nan if each is None else each for each in cell])
+        if values.ndim == 1 and values.dtype.kind in "biuf":
+            return values.astype(np.float64, copy=False)
+    return None
+
+
+Cells = Distinct | Numbers | Moments | Text | Vectors
 
 
 def from_values(name: str, values: list[Any]) -> Cells:
@@ -128,8 +172,7 @@ def from_values(name: str, values: list[Any]) -> Cells:
     try:
         positions = {value: position for position, value in enumerate(dict.fromkeys(values))}
     except TypeError:
-        nested = next((value for value in values if type(value).__hash__ is None), values[0])
-        raise NestedCellError(name, shown(nested)) from None
+        return Vectors.of(name, values)
     kinds = set(map(type, positions))
     if any(issubclass(kind, complex | np.complexfloating) for kind in kinds):
         raise _complex_error(name)
@@ -182,6 +225,10 @@ def from_arrow(name: str, array: Any) -> Cells:
         import pyarrow.compute as pc
 
         return from_arrow(name, pc.run_end_decode(array))
+    if "list" in str(kind).partition("<")[0] and is_arrow_number(kind.value_type):
+        array = _whole(array)
+        lengths = _arrow_numbers(array.value_lengths().fill_null(0)).values
+        return Vectors(name, _arrow_numbers(array.flatten().cast("float64")).values, lengths)
     if pa.types.is_nested(kind):
         raise NestedCellError(name, f"values of type {kind}")
     if pa.types.is_dictionary(kind):
@@ -202,6 +249,18 @@ def from_arrow(name: str, array: Any) -> Cells:
     if pa.types.is_duration(kind):
         return from_numpy(name, _arrow_ticks(array, "m"))
     return from_values(name, array.to_pylist())
+
+
+def is_arrow_number(kind: Any) -> bool:
+    return str(kind).rstrip("123468") in (
+        "int",
+        "uint",
+        "halffloat",
+        "float",
+        "double",
+        "bool",
+        "null",
+    )
 
 
 def is_arrow_text(kind: Any) -> bool:

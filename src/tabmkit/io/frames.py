@@ -11,6 +11,7 @@ import numpy as np
 from tabmkit.io.cells import (
     Cells,
     Text,
+    Vectors,
     from_arrow,
     from_numpy,
     from_pandas,
@@ -141,6 +142,8 @@ def as_column(argument: str, given: Any, n_rows: int | None = None) -> tuple[str
 
 
 def count_cells(cells: Cells) -> int:
+    if isinstance(cells, Vectors):
+        return len(cells.lengths)
     return len(cells.array if isinstance(cells, Text) else getattr(cells, "index", cells.values))
 
 

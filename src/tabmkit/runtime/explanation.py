@@ -33,7 +33,7 @@ class Explanation:
     feature_names : list of str
         The columns of training, in their order.
     data : ndarray of shape (rows, columns)
-        The rows' cells, and None in a column that the model ignores.
+        The rows' cells, and None for a vector or in a column that the model ignores.
     outputs : ndarray of shape (rows,)
         The class, target or quantile that each row's values explain.
     index : pandas.Index or None
@@ -134,8 +134,9 @@ def explain(explainer: Explainer, X: Any, output: Any) -> Explanation:
     values, base, outputs = quick_reasons(explainer, schema.read(frame), chosen)
     cells = np.full(values.shape, None)
     for at, position in zip(used, schema.positions(frame), strict=True):
-        distinct = frame.cells(position).distinct
-        cells[:, at] = np.fromiter(distinct.values, object)[distinct.index]
+        if schema.columns[at].kind != "vector":
+            distinct = frame.cells(position).distinct
+            cells[:, at] = np.fromiter(distinct.values, object)[distinct.index]
     names, index = [c.name for c in schema.columns], X.index if is_pandas(X, "DataFrame") else None
     return Explanation(values, base, names, cells, model.output_names[outputs], index)
 

@@ -14,7 +14,7 @@ from tabmkit.io.frames import Frame, as_frame, copy_by_blocks, is_pandas, with_n
 from tabmkit.io.names import MAX_CELL_LENGTH, check_unique, locate, shown, the_columns
 from tabmkit.io.spelling import SPELLING_KEY, Spelling, Unreadable, is_null
 from tabmkit.tables.drift import fit_fences, warn_of_drift
-from tabmkit.tables.kinds import category, date, number, offset, text
+from tabmkit.tables.kinds import category, date, number, offset, text, vector
 from tabmkit.tables.kinds.base import CellError, Column, rows_renumbered
 from tabmkit.tables.kinds.category import CategoryColumn
 from tabmkit.tables.kinds.number import NumberColumn
@@ -31,6 +31,7 @@ KINDS = {
         date.DateColumn,
         category.CategoryColumn,
         text.TextColumn,
+        vector.VectorColumn,
     )
 }
 # Never recognised: the user names such a column.
@@ -38,6 +39,7 @@ DECLARED_KINDS = {kind.kind: kind for kind in (offset.ExposureColumn, offset.Off
 KINDS |= DECLARED_KINDS
 # Asked in this order. A column's type settles it without parsing every cell, so it comes early.
 _RECOGNISERS = (
+    vector.from_cells,
     category.from_versions,
     number.from_type,
     date.from_type,
@@ -69,6 +71,16 @@ class Schema:
     def n_tokens(self) -> tuple[int, ...]:
         texts = sorted((c.texts, len(c.tokens)) for c in self.columns if isinstance(c, TextColumn))
         return tuple(n for _, n in texts)
+
+    @cached_property
+    def vectors(self) -> dict[int, int]:
+        """Each vector's length, by its first place among the numbers."""
+        return {c.numbers[0]: c.n_numbers for c in self.columns if c.kind == "vector"}
+
+    @cached_property
+    def plain_numbers(self) -> list[int]:
+        """The places of all numbers but the vectors' elements."""
+        return sorted(at for c in self.columns if c.kind != "vector" for at in c.numbers)
 
     @cached_property
     def used(self) -> tuple[Column, ...]:
@@ -161,7 +173,7 @@ class Schema:
             for record in records:
                 for column in self.used:
                     value = record[column.name]
-                    if not _is_ordinary(value):
+                    if not _is_ordinary(value) and column.kind != "vector":
                         return None
                     column.append_cell(value, numbers, codes)
         except (KeyError, Unreadable):

@@ -37,7 +37,7 @@ def write_onnx(
             f"{names[:5]}. Fit it on a table whose columns have names and vary."
         )
     g = Graph(names)
-    typed, n_rows = add_inputs(g, model.schema), g("Shape", names[0])
+    typed, n_rows = add_inputs(g, model.schema), g("Shape", names[0], end=1)
     members = [_members(g, model, pipeline, typed, n_rows) for pipeline in model.parts]
     weights = np.concatenate([pipeline.member_weights for pipeline in model.parts])
     weighted = g("Mul", g("Concat", *members, axis=0), weights[:, None, None])

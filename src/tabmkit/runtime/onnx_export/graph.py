@@ -46,9 +46,9 @@ class Graph:
         self.model.graph.node.append(helper.make_node(op, names, outputs, **attributes))
         return outputs
 
-    def input(self, name: str, dtype: Any, doc: str) -> Value:
+    def input(self, name: str, dtype: Any, doc: str, *shape: int) -> Value:
         self.model.graph.input.append(
-            helper.make_tensor_value_info(name, _element_type(dtype), [BATCH], doc)
+            helper.make_tensor_value_info(name, _element_type(dtype), [BATCH, *shape], doc)
         )
         return name
 
