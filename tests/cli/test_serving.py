@@ -13,7 +13,7 @@ import psutil
 import pytest
 from numpy.testing import assert_allclose
 
-from tabmkit import Predictor
+from tabmkit import Predictor, TabMRegressor
 
 pytest.importorskip("uvicorn")
 
@@ -181,3 +181,16 @@ def test_a_taken_port_and_a_missing_extra_are_explained(server, tabmkit, classif
     assert "in use" in tabmkit("serve", classifier, "--port", server.port).refusal()
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert "pip install starlette uvicorn" in tabmkit("serve", classifier).refusal()
+
+
+def test_a_vector_is_a_list_of_numbers(tmp_path):
+    records = [{"vector": [at % 7, at % 5, at % 3]} for at in range(60)]
+    model = TabMRegressor(preset="fast", max_epochs=1).fit(records, [at % 4 for at in range(60)])
+    model.save(tmp_path / "m.tabm")
+    with started(str(tmp_path / "m.tabm")) as server:
+        status, answer = server.ask("/predict", records[:2])
+        assert status == 200
+        assert_allclose([each["prediction"] for each in answer], model.predict(records[:2]), 1e-4)
+        for cell in [1, 2], [[1, 2, 3]], {"a": 1}, ["a", "b", "c"], [10**400, 1, 1]:
+            status, answer = server.ask("/predict", [records[0], {"vector": cell}])
+            assert (status, answer["column"]) == (422, "vector")

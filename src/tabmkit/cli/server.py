@@ -57,6 +57,7 @@ def make_app(predictor: Predictor, max_bytes: int, host_names: set[str] | None) 
     columns = prediction_columns(predictor, [], None, False, False, False, False)
     schema = openapi(predictor, [*columns])
     names = [column.name for column in predictor.schema.used]
+    vectors = {column.name for column in predictor.schema.used if column.kind == "vector"}
 
     def check_host(request: Request) -> None:
         host = request.headers.get("host", "localhost").lower()
@@ -65,7 +66,7 @@ def make_app(predictor: Predictor, max_bytes: int, host_names: set[str] | None) 
 
     def answer(body: bytearray, options: dict[str, Any]) -> Response:
         n_columns = len(columns) + len(options["times"].split(",") if "times" in options else "")
-        records = _records(body, names, MAX_OUTPUT_CELLS // n_columns)
+        records = _records(body, names, vectors, MAX_OUTPUT_CELLS // n_columns)
         try:
             coverage = checked_coverage(predictor, options.get("interval"), options.get("sets"))
             asked = False, False, False, options.get("strict", False), options.get("times")
@@ -182,7 +183,9 @@ def _options(query: Mapping[str, str]) -> dict[str, Any]:
     return options
 
 
-def _records(body: bytearray, names: list[str], vectors: set[str], most: int) -> list[dict[str, Any]]:
+def _records(
+    body: bytearray, names: list[str], vectors: set[str], most: int
+) -> list[dict[str, Any]]:
     """Each needs every column, so that a mistyped key is never taken for a missing value."""
     given = _parsed(body, "The body")
     given = [given] if isinstance(given, dict) else given
