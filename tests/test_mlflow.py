@@ -58,7 +58,8 @@ def test_a_logged_model_is_the_file_and_comes_back(model, tmp_path, monkeypatch)
         function.predict(X[["age"]])
 
 
-def test_a_regressor_of_arrays_gives_intervals(tmp_path):
+def test_a_regressor_of_arrays_gives_intervals(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path_factory.mktemp("work"))  # Older releases make a store here.
     rows = np.column_stack([np.ones(200), rng.normal(size=(200, 2))])
     model = tabmkit.TabMRegressor(**SMALL).fit(rows, X.age)
     with pytest.raises(ValueError, match="predict_proba is for classification"):

@@ -213,13 +213,13 @@ def drift_frame(
 
 
 def _prediction_shift(model: Model, profile: Profile, y_pred: np.ndarray) -> dict[str, Any]:
-    """Of the output that has moved most, or of the second of two classes."""
+    """Of the second of two classes, a survival model's risk, or the output that has moved most."""
     (before, deviation), (after, spread), target = profile.prediction, moments(y_pred), model.target
     shifts = np.abs(after - before) / np.maximum(deviation, spread).clip(
         min=1e-9 * (1 + abs(before))
     )
     by_chance = Z_OF_MEAN * np.sqrt(1 / min(profile.n_rows, PREDICTED_ROWS) + 1 / len(y_pred))
-    at = 1 if target.n_classes == 2 else int(shifts.argmax())
+    at = 1 if target.n_classes == 2 else 0 if target.knots else int(shifts.argmax())
     return {
         "output": str(model.output_names[at]),
         "drifted": bool(shifts[at] > max(LEAST_PREDICTION_SHIFT, by_chance)),
