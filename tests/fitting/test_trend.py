@@ -10,7 +10,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tabmkit import Predictor, TabMRegressor, load
+from tabmkit.fitting.dataset import read_dataset
 from tabmkit.fitting.smoothing import Periods
+from tabmkit.fitting.trend import _series_columns
 
 SMALL = {"preset": "fast", "d_block": 48, "random_state": 0, "n_jobs": 1}
 N_MONTHS = 144
@@ -109,6 +111,17 @@ def test_a_steady_level_or_a_lag_gets_no_trend():
     assert model.predict_interval(X)[:, 0].min() == 0
     y = 30 * np.sin(np.arange(601) / 20) + rng.normal(size=601).cumsum()
     assert not fitted(X.assign(lag=y[:-1]), y[1:], "day", max_epochs=2).fit_report_["trend"]
+
+
+def test_a_rare_level_or_a_constant_of_the_series_brings_no_trend():
+    rng, days = np.random.default_rng(0), np.arange(4000) // 8
+    X = pd.DataFrame({"day": days, "plane": [f"p{at}" for at in rng.integers(150, size=4000)]})
+    assert _series_columns(read_dataset(X, days, "regression", times="day").sample.table, 0) == []
+    shop = np.arange(4000) % 8
+    X = pd.DataFrame({"day": days, "shop": [f"s{at}" for at in shop], "area": 100.0 * shop})
+    rows = (shop < 7) | (days > 450)
+    model = fitted(X[rows], rng.normal(size=4000)[rows], "day", max_epochs=1)
+    assert not model.fit_report_["trend"]
 
 
 def test_the_time_is_no_leak_and_the_paper_has_no_trend():

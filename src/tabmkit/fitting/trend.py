@@ -19,7 +19,9 @@ from tabmkit.tables.new_levels import without_new_levels
 from tabmkit.tables.trend import MOST_KEY_COLUMNS, Trend, series_keys
 
 LEAST_PERIODS, MOST_ROWS, MOST_ROWS_TO_REFINE = 8, 10_000, 200_000
-LEAST_GAIN = 0.03  # of the error on the latest rows
+# Of the error on the latest rows: for named series, and for one level, which a network can follow.
+LEAST_GAINS = 0.03, 0.1
+LEAST_PRESENCE = 0.2  # the share of the times at which the mean series has a row
 LEAST_SURPRISE = 2  # in usual errors
 N_BINS, MOST_LEVELS, MOST_GROUPINGS = 24, 60, 8
 MEMORY_OF_SEASON = 0.2  # as a share of the time that training spans
@@ -52,7 +54,8 @@ def with_trend(dataset: Dataset, config: Config) -> Dataset:
         fits = (_fit(rows, schema, time, by, is_log, dataset.min_support) for is_log in forms)
         found = found or list(filter(None, fits))
     best = min(found, key=lambda each: each.error, default=None)
-    if not best or best.error >= (1 - LEAST_GAIN) * min(each.error_without for each in found):
+    gain = LEAST_GAINS[not (best and best.trend.columns)]
+    if not best or best.error >= (1 - gain) * min(each.error_without for each in found):
         return dataset
     return replace(dataset, schema=replace(schema, trend=best.trend), periods=best.periods)
 
@@ -138,7 +141,8 @@ def _series_columns(table: TypedTable, time: int) -> list[int]:
     def repeats(columns: list[int]) -> float:
         series = _indices(series_keys(codes, columns))
         n_distinct = len(np.unique(series * len(ranks) + ranks))
-        return 1 - n_distinct / len(ranks) if n_distinct >= 4 * (series.max() + 1) else 1
+        least = max(LEAST_PRESENCE * (ranks.max() + 1), 4) * (series.max() + 1)
+        return 1 - n_distinct / len(ranks) if n_distinct >= least else 1
 
     columns: list[int] = []
     while repeats(columns) > 0.05:
@@ -233,10 +237,12 @@ def _other_numbers(schema: Schema, time: int) -> list[int]:
 
 
 def _numbers(x: np.ndarray, is_log: bool) -> np.ndarray:
+    """Without gaps, and of about unit size."""
     is_size = is_log & (np.fmin.reduce(x) > 0)
     x[:, is_size] = np.log(x[:, is_size])
     usual = np.ma.median(np.ma.masked_invalid(x[:: 1 + len(x) // 1000]), 0).filled(0)
-    return np.where(np.isnan(x), usual, x)
+    x = np.where(np.isnan(x), 0, x - usual)
+    return x / x[:: 1 + len(x) // MOST_ROWS].std(0).clip(min=np.abs(x).max(0) / 100 + 1e-300)
 
 
 def _effects(
@@ -253,8 +259,7 @@ def _effects(
 def _linear(x: np.ndarray, y: np.ndarray, is_seen: np.ndarray) -> np.ndarray:
     """Ridge regression."""
     rows = np.flatnonzero(is_seen)[:: 1 + len(y) // MOST_ROWS]
-    seen = x[rows]
-    x = (x - seen.mean(0)) / np.where(seen.std(0), seen.std(0), 1)
+    x = x - x[rows].mean(0)
     return x @ np.linalg.solve(x[rows].T @ x[rows] + np.eye(x.shape[1]), x[rows].T @ y[rows])
 
 
