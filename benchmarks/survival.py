@@ -22,6 +22,7 @@ from sksurv.util import Surv
 
 from benchmarks.records import recorded
 from benchmarks.tables import markdown
+from tabmkit import TabMSurvival
 
 # Each node of a forest holds a curve over all distinct times, which would take tens of gigabytes.
 MOST_FOREST_TIMES = 256
@@ -46,8 +47,6 @@ def split(y: np.ndarray, seed: int) -> list[np.ndarray]:
 
 
 def tabmkit(X, y, X_test, times, seed):
-    from tabmkit import TabMSurvival
-
     model = TabMSurvival(random_state=seed, n_jobs=1).fit(X, y)
     return model.predict(X_test), model.predict_survival(X_test, times)
 
