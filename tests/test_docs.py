@@ -1,7 +1,8 @@
 """The examples in README.md, and in each page under docs/ that holds <!-- tested -->, must run.
 
 A page's examples run in order, in one namespace and in one folder, which starts with the tables
-of examples/demo_data.py. Of shell blocks, only the lines that start with `tabmkit ` are run.
+of examples/*_data.py. Of shell blocks, only the lines that start with `tabmkit ` are run. A server
+takes a free port in place of the page's 8000, and runs until the page ends.
 """
 
 import os
@@ -10,6 +11,7 @@ import runpy
 import subprocess
 import sysconfig
 import textwrap
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -36,19 +38,36 @@ def examples(text):
             yield from (("sh", line) for line in prompted or lines if line.startswith("tabmkit "))
 
 
+@contextmanager
+def serving(command):
+    """The server's address."""
+    arguments = command.replace("--port 8000", "--port 0").split()
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            yield re.search(r"http://127.0.0.1:\d+", server.stderr.readline())[0]
+        finally:
+            server.terminate()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     found = list(examples(page.read_text("utf-8")))
     assert found, f"{page.name} has no example."
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
-    runpy.run_path(ROOT / "examples" / "demo_data.py")
-    namespace = {}
-    for language, code in found:
-        if language == "python":
-            exec(compile(code, page, "exec"), namespace)
-        else:
-            subprocess.run(code, shell=True, check=True, stdin=subprocess.DEVNULL)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for script in (ROOT / "examples").glob("*_data.py"):
+        runpy.run_path(script)
+    namespace, address = {}, ""
+    with ExitStack() as servers:
+        for language, code in found:
+            if language == "python":
+                code = code.replace("http://127.0.0.1:8000", address)
+                exec(compile(code, page, "exec"), namespace)
+            elif code.startswith("tabmkit serve "):
+                address = servers.enter_context(serving(code))
+            else:
+                subprocess.run(code, shell=True, check=True, stdin=subprocess.DEVNULL)
 
 
 def test_examples_are_found_among_output_and_other_blocks():
