@@ -19,7 +19,7 @@ from benchmarks.tables import markdown
 from tabmkit.backends.interface import EncodedRows
 from tabmkit.backends.native.backend import NativeStep
 from tabmkit.backends.native.core import choose_isa, core
-from tabmkit.fitting.config import Config
+from tabmkit.fitting.presets import Config
 from tabmkit.objectives.objective import get_objective
 
 N_ROWS, N_COLUMNS, WARM_STEPS = 2**14, 30, 20

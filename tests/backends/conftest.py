@@ -11,7 +11,7 @@ from tabmkit.backends.interface import EncodedRows
 from tabmkit.backends.torch import devices
 from tabmkit.backends.torch.modules import to_module
 from tabmkit.backends.torch.rows import Rows
-from tabmkit.fitting.config import Config
+from tabmkit.fitting.presets import Config
 from tabmkit.network.spec import Network
 from tabmkit.objectives.objective import get_objective
 

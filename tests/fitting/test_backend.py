@@ -10,7 +10,7 @@ from tabmkit import TabMRegressor, load, nn
 from tabmkit.backends import choice
 from tabmkit.backends.native import core as native
 from tabmkit.backends.torch.modules import build_embedding, module_name
-from tabmkit.fitting.config import Config
+from tabmkit.fitting.presets import Config
 from tabmkit.network.embeddings import EMBEDDINGS
 
 SMALL = {"preset": "fast", "d_block": 16, "max_epochs": 2, "random_state": 0, "device": "cpu"}

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tabmkit.fitting.best import cautious_weights
+from tabmkit.fitting.blending import blocks
 from tabmkit.fitting.dataset import read_dataset
-from tabmkit.fitting.jackknife import blocks
 from tabmkit.fitting.options import FitOptions
 from tabmkit.fitting.plan import Plan
 

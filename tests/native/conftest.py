@@ -16,7 +16,7 @@ import pytest
 from tabmkit.backends.interface import EncodedRows
 from tabmkit.backends.native.backend import NativeStep
 from tabmkit.backends.native.core import core, why_missing
-from tabmkit.fitting.config import Config
+from tabmkit.fitting.presets import Config
 from tabmkit.network.spec import Network
 from tabmkit.objectives.objective import get_objective
 

@@ -6,7 +6,7 @@ from tabmkit.backends.native.core import INSTRUCTION_SETS
 from tabmkit.features.encoder import Encoder
 from tabmkit.features.levels import Levels
 from tabmkit.features.numbers import Curve
-from tabmkit.runtime.native_forward import NativeEncoder, NativeForward
+from tabmkit.runtime.ensemble import NativeEncoder, NativeForward
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables.typed import TypedTable
 

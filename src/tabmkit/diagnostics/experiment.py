@@ -7,11 +7,11 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator, clone
 
 from tabmkit.fitting.bagging import fold_seed
-from tabmkit.fitting.config import Config
 from tabmkit.fitting.dataset import Sample
 from tabmkit.fitting.driver import Job, train_network
 from tabmkit.fitting.phases import FIT
 from tabmkit.fitting.plan import Plan
+from tabmkit.fitting.presets import Config
 from tabmkit.fitting.resources import Resources, choose_resources
 from tabmkit.runtime import Predictor
 from tabmkit.training.budget import Budget

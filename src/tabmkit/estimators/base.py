@@ -14,10 +14,10 @@ from tabmkit.estimators.constraints import CONSTRAINTS, PLACES, SETTINGS
 from tabmkit.estimators.docstrings import with_sections
 from tabmkit.estimators.fitted import FittedMixin
 from tabmkit.fitting.assembly import out_of_fold
-from tabmkit.fitting.config import describable
 from tabmkit.fitting.dataset import Dataset, read_dataset
 from tabmkit.fitting.model import fit_model
 from tabmkit.fitting.options import Callback, FitOptions
+from tabmkit.fitting.presets import describable
 from tabmkit.fitting.update import update_model
 from tabmkit.io.files.reading import Paths, TableFiles
 from tabmkit.io.frames import with_names

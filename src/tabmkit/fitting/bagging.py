@@ -10,11 +10,11 @@ from typing import Self
 import numpy as np
 
 from tabmkit.fitting.blending import blend_weights
-from tabmkit.fitting.config import Config
 from tabmkit.fitting.driver import Job, Trained, train_network
 from tabmkit.fitting.encoding import SharedTables
 from tabmkit.fitting.phases import FIT
 from tabmkit.fitting.plan import Plan
+from tabmkit.fitting.presets import Config
 from tabmkit.fitting.resources import Resources
 from tabmkit.fitting.workers import SEQUENTIAL, Task, Workers
 from tabmkit.training.budget import Budget

@@ -13,9 +13,8 @@ import numpy as np
 
 from tabmkit.fitting.bagging import Bag, Blend, train_bag
 from tabmkit.fitting.blending import blend_weights
-from tabmkit.fitting.config import Config
 from tabmkit.fitting.plan import Plan
-from tabmkit.fitting.presets import draw_variation
+from tabmkit.fitting.presets import Config, draw_variation
 from tabmkit.fitting.progress import Monitor
 from tabmkit.fitting.resources import Resources
 from tabmkit.fitting.workers import SEQUENTIAL, Task, Threads, Workers

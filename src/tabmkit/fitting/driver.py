@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from tabmkit.backends.interface import Backend, EncodedRows, Step
-from tabmkit.fitting.config import Config
 from tabmkit.fitting.dataset import EVERY_ROW, Fold, Sample
 from tabmkit.fitting.encoding import Encoded, SharedTables
 from tabmkit.fitting.plan import Plan
+from tabmkit.fitting.presets import Config
 from tabmkit.fitting.resources import Resources
 from tabmkit.fitting.scoring import stopping_error
 from tabmkit.network.parameters import Weights

@@ -15,9 +15,8 @@ from tabmkit.backends.process_group import (
 from tabmkit.fitting.assembly import assemble
 from tabmkit.fitting.bagging import Blend, train_bag
 from tabmkit.fitting.best import train_best
-from tabmkit.fitting.checkpoints import CheckpointFolder, Identity, difference
+from tabmkit.fitting.checkpoints import CheckpointFolder, Identity, difference, identify
 from tabmkit.fitting.dataset import Dataset
-from tabmkit.fitting.identity import identify
 from tabmkit.fitting.options import FitOptions
 from tabmkit.fitting.plan import Plan
 from tabmkit.fitting.progress import Monitor

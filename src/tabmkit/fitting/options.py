@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from tabmkit.backends.process_group import ProcessGroup
-from tabmkit.fitting.config import Config
-from tabmkit.fitting.presets import Shape, resolve
+from tabmkit.fitting.presets import Config, Shape, resolve
 
 
 class Callback:

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from tabmkit.fitting.calibration import usual_error
-from tabmkit.fitting.config import Config
 from tabmkit.fitting.dataset import Sample
 from tabmkit.fitting.driver import Job, Phase, Trained
 from tabmkit.fitting.encoding import Encoded, encode, extend, widen
 from tabmkit.fitting.plan import Plan
+from tabmkit.fitting.presets import Config
 from tabmkit.network.parameters import Weights
 from tabmkit.network.spec import Network
 from tabmkit.network.widening import widened

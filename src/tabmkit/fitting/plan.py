@@ -10,10 +10,9 @@ from typing import Any, Self
 import numpy as np
 
 from tabmkit import tables
-from tabmkit.fitting.config import Config
+from tabmkit.fitting.blending import Estimate, blocks
 from tabmkit.fitting.dataset import Dataset, Fold, Sample
-from tabmkit.fitting.jackknife import Estimate, blocks
-from tabmkit.fitting.presets import Shape
+from tabmkit.fitting.presets import Config, Shape
 from tabmkit.fitting.scoring import choose_metric, loss_metric
 from tabmkit.objectives.metrics import Metric
 from tabmkit.objectives.objective import Objective, get_objective

@@ -1,12 +1,15 @@
-"""The presets. Settings follow from a table's size and task, never from which table it is."""
+"""A fit's settings. The presets take them from a table's size and task, never from its name."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
-from tabmkit.fitting.config import Config
+from tabmkit.backends.settings import TrainingSettings
+from tabmkit.features.feature import EncoderSettings
+from tabmkit.network.spec import NetworkSettings
 from tabmkit.objectives.objective import default_objective, get_objective
 from tabmkit.training.schedules import COOLING_SHARE
 
@@ -51,6 +54,44 @@ USUAL_ROWS, FIRST_EPOCHS, EPOCHS_IN_ALL = 100_000, (20, -0.35), (8, -0.7)
 MOST_VALIDATION_ROWS = 40_000
 LEAST_ROWS_TO_FOLD = 20
 MOST_EPOCHS = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(EncoderSettings, NetworkSettings, TrainingSettings):
+    """The defaults are the paper's, and frozen with its preset."""
+
+    n_bags: int = 1
+    # If the first network shows that all would take more epochs than this together, fewer follow.
+    most_epochs_in_all: int = 0  # 0: off
+    cross_validate: bool = False  # whether each network of a bag validates on its own fold
+    # What a bag's networks after the first do differently, since unlike errors average out.
+    variations: list[dict[str, Any]] = field(default_factory=list)
+    validation_fraction: float = 0.2
+    refit: bool = False  # whether each network goes on to learn its validation rows too
+    metric: str | Callable[..., float]
+    loss: str | Callable[..., Any]
+
+    def of_network(self, number: int) -> "Config":
+        kinds = [{}, *self.variations]
+        return replace(self, **kinds[number % len(kinds)])
+
+    def first_alike(self, number: int) -> int:
+        """The first network of a bag that has the same encoded rows as this one."""
+        if self.cross_validate:
+            return number
+        configs = map(self.of_network, range(number + 1))
+        settings = [[getattr(each, f.name) for f in fields(EncoderSettings)] for each in configs]
+        return settings.index(settings[-1])
+
+    def as_json(self) -> dict[str, Any]:
+        return {f.name: describable(getattr(self, f.name)) for f in fields(self)}
+
+
+def describable(value: Any) -> Any:
+    """A setting as JSON can hold it. Functions are not stored, only named."""
+    if callable(value):
+        return f"<{getattr(value, '__name__', type(value).__name__)}>"
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 @dataclass(frozen=True)

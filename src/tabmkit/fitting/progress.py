@@ -4,8 +4,8 @@ from datetime import timedelta
 from typing import Any, Self
 
 from tabmkit.backends.process_group import SINGLE_PROCESS, ProcessGroup
-from tabmkit.fitting.config import Config
 from tabmkit.fitting.options import Callback
+from tabmkit.fitting.presets import Config
 from tabmkit.objectives.metrics import Metric
 from tabmkit.training.budget import Budget
 from tabmkit.training.loop import Epoch

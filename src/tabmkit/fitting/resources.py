@@ -10,9 +10,9 @@ from tabmkit.backends.interface import Backend
 from tabmkit.backends.process_group import SINGLE_PROCESS, ProcessGroup
 from tabmkit.backends.workload import Workload
 from tabmkit.fitting.checkpoints import CheckpointFolder
-from tabmkit.fitting.config import Config
 from tabmkit.fitting.dataset import Dataset
 from tabmkit.fitting.options import FitOptions
+from tabmkit.fitting.presets import Config
 
 # A fit holds a few encodings of its rows, each with more inputs than the table has columns.
 BYTES_PER_CELL = 16

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabmkit.fitting.config import Config
 from tabmkit.fitting.dataset import Dataset, Sample
+from tabmkit.fitting.presets import Config
 from tabmkit.fitting.smoothing import LATEST_SHARE, Periods, Settings, period_ends
 from tabmkit.objectives.objective import Objective
 from tabmkit.runtime import Predictor

@@ -17,7 +17,6 @@ from tabmkit.backends.process_group import is_distributed
 from tabmkit.fitting.assembly import assemble, validated_networks
 from tabmkit.fitting.bagging import Bag, Blend, averaged, fold_seed
 from tabmkit.fitting.calibration import rescaled, usual_error
-from tabmkit.fitting.config import Config
 from tabmkit.fitting.dataset import Dataset, Sample, by_name, read_dataset
 from tabmkit.fitting.driver import Job, Trained, train_network
 from tabmkit.fitting.forward import as_forecast
@@ -34,6 +33,7 @@ from tabmkit.fitting.model import fit_model
 from tabmkit.fitting.options import FitOptions
 from tabmkit.fitting.phases import UPDATE, training_rows
 from tabmkit.fitting.plan import Plan
+from tabmkit.fitting.presets import Config
 from tabmkit.fitting.profiling import updated_profile
 from tabmkit.fitting.progress import Monitor
 from tabmkit.fitting.resources import Resources, choose_resources

@@ -13,9 +13,9 @@ from typing import Any
 
 from tabmkit.backends.interface import Backend
 from tabmkit.executors import Executor, Result, first_finished, open_executor
-from tabmkit.fitting.config import Config
 from tabmkit.fitting.dataset import Dataset
 from tabmkit.fitting.options import FitOptions
+from tabmkit.fitting.presets import Config
 from tabmkit.fitting.resources import Resources
 from tabmkit.training.budget import Budget
 

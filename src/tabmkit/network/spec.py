@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tabmkit.network import parameters as start
-from tabmkit.network.bins import fit_edges
-from tabmkit.network.embeddings import EMBEDDINGS, Embedding, Piecewise
+from tabmkit.network.embeddings import EMBEDDINGS, Embedding, Piecewise, fit_edges
 from tabmkit.network.parameters import Parameter, Weights
 
 VARIANTS = ("tabm", "mini", "packed", "naive")

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tabmkit.network.bins import without_slivers
-from tabmkit.network.embeddings import Embedding
+from tabmkit.network.embeddings import Embedding, without_slivers
 from tabmkit.network.parameters import Weights
 from tabmkit.network.spec import Network, NetworkSpec
 

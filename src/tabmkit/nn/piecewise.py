@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from tabmkit.network.bins import bin_edges
+from tabmkit.network.embeddings import bin_edges
 from tabmkit.nn.embeddings import NumericEmbedding
 from tabmkit.nn.initialisation import uniform
 

@@ -18,10 +18,9 @@ from tabmkit.runtime.blocks import map_blocks
 from tabmkit.runtime.columns import Explainer
 from tabmkit.runtime.conformal import Calibration
 from tabmkit.runtime.correction import corrected
-from tabmkit.runtime.ensemble import Ensemble, Forward, Summary, weighted_spread
+from tabmkit.runtime.ensemble import Ensemble, Forward, NativeForward, Summary, weighted_spread
 from tabmkit.runtime.model import Model
 from tabmkit.runtime.model_file import read_model, write_model
-from tabmkit.runtime.native_forward import NativeForward
 from tabmkit.runtime.noise import CONSTANT_NOISE, NoiseModel
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.runtime.shapley import Shapley

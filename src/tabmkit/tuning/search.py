@@ -10,12 +10,12 @@ from typing import Any
 
 from tabmkit.fitting.assembly import assemble
 from tabmkit.fitting.bagging import Bag, Blend, OnEpoch, train_bag
-from tabmkit.fitting.config import Config
+from tabmkit.fitting.blending import Estimate
 from tabmkit.fitting.dataset import Dataset
-from tabmkit.fitting.jackknife import Estimate
 from tabmkit.fitting.model import prepare
 from tabmkit.fitting.options import FitOptions
 from tabmkit.fitting.plan import Plan
+from tabmkit.fitting.presets import Config
 from tabmkit.fitting.progress import Monitor
 from tabmkit.fitting.resources import Resources
 from tabmkit.fitting.workers import Task, Workers, open_workers

@@ -11,7 +11,7 @@ import numpy as np
 if TYPE_CHECKING:
     from optuna import Trial
 
-    from tabmkit.fitting.config import Config
+    from tabmkit.fitting.presets import Config
 
 
 @dataclass(frozen=True)

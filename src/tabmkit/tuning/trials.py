@@ -10,7 +10,7 @@ from statistics import median
 import optuna
 from optuna.trial import TrialState
 
-from tabmkit.fitting.jackknife import Estimate
+from tabmkit.fitting.blending import Estimate
 from tabmkit.runtime import Predictor
 from tabmkit.tuning.sampler import quiet_optuna
 

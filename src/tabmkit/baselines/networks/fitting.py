@@ -23,8 +23,8 @@ from tabmkit.baselines.networks.inputs import Features
 from tabmkit.baselines.tabm import NETWORK_PROTOCOLS
 from tabmkit.estimators.constraints import SETTINGS
 from tabmkit.features.encoder import Encoder
-from tabmkit.fitting.config import Config
 from tabmkit.fitting.encoding import encode
+from tabmkit.fitting.presets import Config
 from tabmkit.fitting.scoring import stopping_error
 from tabmkit.objectives.metrics import METRICS
 from tabmkit.objectives.objective import Objective, Scaling, default_objective
