@@ -27,12 +27,12 @@ def run_all(task: Callable[[int], None], items: Sequence[int]) -> None:
 
     from tabmkit.backends.threads import count_threads  # joblib is slow to import
 
-    if not _borrowing.acquire(blocking=False):
+    limits = [count_threads(n_jobs := _n_jobs.get())]
+    if limits == [1] or not _borrowing.acquire(blocking=False):
         for item in items:
             task(item)
         return
     try:
-        limits = [count_threads(n_jobs := _n_jobs.get())]
         if n_jobs is None:  # threadpoolctl limits a process through its BLAS
             limits += [library["num_threads"] for library in _blas().info()]
         with _blas().limit(limits=1), ThreadPoolExecutor(min(limits)) as pool:
