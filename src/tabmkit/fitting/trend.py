@@ -188,10 +188,13 @@ def _fit(
             left = values - trend.level(table)
             season = _effects(left, groupings, recent)
             others = season + _linear(numbers, left - season, np.ones(len(y), bool))
+    # Effects that had seen the latest rows would favour the trend that they were fitted with.
+    others += _effects(left, groupings, weights * is_early) - season
     late = np.flatnonzero(~is_early)[:: 1 + int(LATEST_SHARE * len(y)) // MOST_ROWS]
     levels, distances = periods.forward(trend, table.take(late))[:2]
     # Without a trend, other columns may still carry the level, as lags do.
-    plain = season + _effects(values - season, [series], weights * is_early, 1e-9)
+    plain = _effects(values - season, [series], weights * is_early, 1e-9)
+    plain += _effects(values - plain, groupings, weights * is_early)
     for x in numbers.T if columns else ():
         x -= _effects(x, [series], is_early, 1e-9)
     # Like a network, it is flat beyond the values that were known when the forecast was made.
