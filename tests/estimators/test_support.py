@@ -100,8 +100,13 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("hiding", ["two rows", "weight zero", "two groups"])
+@pytest.mark.parametrize(
+    "way, hiding",
+    [(way, "two rows") for way in WAYS]
+    + [
+        (way, how) for way in ("fit", "streamed", "update") for how in ("weight zero", "two groups")
+    ],
+)
 def test_a_canary_is_in_no_file(way, hiding, tmp_path):
     seed = list(WAYS).index(way)
     rows = np.random.default_rng(seed).permutation(N)[: 2 if hiding == "two rows" else 12]

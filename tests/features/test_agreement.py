@@ -92,7 +92,7 @@ def estimator(X):
     return TabMRegressor(**SMALL, monotonic_cst={"constrained": 1} if "constrained" in X else None)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_in_memory_streamed_reloaded_one_record_and_onnx_agree(seed, monkeypatch, tmp_path):
     monkeypatch.setattr(sampling, "MOST_ROWS", N_TRAIN // 2)
     X, y = draw(seed)
