@@ -63,7 +63,8 @@ def test_quantiles_have_their_shares_below_them(path, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "path, loss, noise",
-    [(path, "mse", 0.03) for path in PATHS]
+    # With hardly any noise, the error on later days is one draw of the last day's bias.
+    [(path, "mse", 0.3 if path == "times" else 0.03) for path in PATHS]
     + [("bag", loss, 0.3) for loss in ("mae", "huber", "gamma", "poisson", "quantile:0.2,0.8")],
 )
 def test_intervals_cover_what_they_state(path, loss, noise, tmp_path, monkeypatch):

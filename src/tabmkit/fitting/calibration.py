@@ -160,6 +160,11 @@ def with_intervals(
         table = table.followed_by(rows.table)
     if final.schema.trend:
         return _with_forward_noise(plan, final, table, y_true, y_pred)
+    if plan.dataset.times is not None:
+        # All new rows lie beyond these in time, where chance would decide their width.
+        latest = np.fmax.reduce(plan.dataset.training_rows(validated[0].fold).table.numbers)
+        is_time = (table.numbers >= latest).all(0) & (table.numbers > latest).any(0)
+        table = replace(table, numbers=np.where(is_time, 0, table.numbers))
     final = _with_noise(final, table, y_true, y_pred, spread)
     if _is_final(validated):
         return final
