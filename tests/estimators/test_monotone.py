@@ -167,3 +167,22 @@ def test_a_file_whose_ramps_do_not_fit_is_damaged(tmp_path):
         replace(model.predictor_, parts=parts).save(tmp_path / "m.tabm")
         with pytest.raises(ValueError, match="damaged"):
             Predictor.load(tmp_path / "m.tabm")
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [lambda x: 10.0 * (x >= 50), lambda x: x // 20 * 2.0, lambda x: np.exp(x / 30)],
+    ids=["a step", "stairs", "a curve"],
+)
+@pytest.mark.filterwarnings("ignore:.*nearly determines")
+def test_a_true_constraint_costs_little(shape):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"age": rng.integers(18, 90, 6000), "other": rng.normal(size=6000)})
+    target = shape(rows.age) + rows.other + rng.normal(size=6000)
+    free, constrained = (
+        TabMRegressor(preset="fast", d_block=48, monotonic_cst=signs, random_state=0)
+        .fit(rows[:3000], target[:3000])
+        .predict(rows[3000:])
+        for signs in (None, {"age": 1})
+    )
+    assert np.std(constrained - target[3000:]) < 1.05 * np.std(free - target[3000:])

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tabmkit.backends.process_group import is_distributed
-from tabmkit.fitting.assembly import assemble, validated_networks
+from tabmkit.fitting.assembly import assemble, updated_profile, validated_networks
 from tabmkit.fitting.bagging import Bag, Blend, averaged, fold_seed
 from tabmkit.fitting.calibration import rescaled, usual_error
 from tabmkit.fitting.dataset import Dataset, Sample, by_name, read_dataset
@@ -34,7 +34,6 @@ from tabmkit.fitting.options import FitOptions
 from tabmkit.fitting.phases import UPDATE, training_rows
 from tabmkit.fitting.plan import Plan
 from tabmkit.fitting.presets import Config
-from tabmkit.fitting.profiling import updated_profile
 from tabmkit.fitting.progress import Monitor
 from tabmkit.fitting.resources import Resources, choose_resources
 from tabmkit.fitting.scoring import choose_metric, model_metric

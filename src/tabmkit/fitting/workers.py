@@ -1,4 +1,4 @@
-"""Where the independent pieces of a fit are trained: in turn, on threads or on Ray."""
+"""What a fit runs on, and where its independent pieces train: in turn, on threads or on Ray."""
 
 from collections import deque
 from collections.abc import Callable, Iterator

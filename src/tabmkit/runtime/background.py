@@ -12,9 +12,9 @@ import numpy as np
 from tabmkit.network.forward import Forward, apply
 from tabmkit.network.spec import Layer
 from tabmkit.objectives.objective import LOG
+from tabmkit.runtime.ensemble import head_of
 from tabmkit.runtime.model import Background, Model
 from tabmkit.runtime.pipeline import Pipeline, Points
-from tabmkit.runtime.terms import head_of
 from tabmkit.tables import TypedTable
 
 AnyModel = TypeVar("AnyModel", bound=Model)

@@ -8,9 +8,11 @@ import numpy as np
 from tabmkit.backends.native.core import choose_isa, core
 from tabmkit.backends.native.network import native_forward
 from tabmkit.features.encoder import Encoder, Inputs
-from tabmkit.objectives.objective import Objective
+from tabmkit.objectives.head import Head
+from tabmkit.objectives.objective import LOG, Objective
 from tabmkit.runtime.parallel import run_all
 from tabmkit.runtime.pipeline import Pipeline
+from tabmkit.tables.offsets import Offsets
 from tabmkit.tables.typed import TypedTable
 
 # (members (rows, members, outputs), the same rows typed) -> one entry per row
@@ -92,3 +94,49 @@ class NativeForward:
 
     def __call__(self, table: TypedTable) -> np.ndarray:
         return self.forward(*self.encoder.transform(table))
+
+
+def head_of(pipeline: Pipeline, objective: Objective) -> Head:
+    return objective.head_for(len(pipeline.target_scale), len(pipeline.encoder.ramps))
+
+
+def make_ensemble(
+    pipelines: Sequence[Pipeline], objective: Objective, kernels: list[Forward], offsets: Offsets
+) -> Ensemble:
+    """A model with none of the three gets the plain `Ensemble`, and pays nothing for them."""
+    shifted_by = offsets if objective.has_classes else Offsets()
+    kernels = [
+        _with_head(kernel, pipeline, objective, shifted_by)
+        if shifted_by or len(pipeline.encoder.ramps)
+        else kernel
+        for kernel, pipeline in zip(kernels, pipelines, strict=True)
+    ]
+    if objective.has_classes or not offsets:
+        return Ensemble(pipelines, objective, kernels)
+    return _OffsetEnsemble(pipelines, objective, kernels, offsets)
+
+
+def _with_head(
+    kernel: Forward, pipeline: Pipeline, objective: Objective, offsets: Offsets
+) -> Forward:
+    head, ramps = head_of(pipeline, objective), pipeline.encoder.ramps
+
+    def forward(table: TypedTable) -> np.ndarray:
+        return head.combine(kernel(table), head.terms(offsets.shift(table), ramps.transform(table)))
+
+    return forward
+
+
+class _OffsetEnsemble(Ensemble):
+    def __init__(
+        self,
+        pipelines: Sequence[Pipeline],
+        objective: Objective,
+        kernels: Sequence[Forward],
+        offsets: Offsets,
+    ) -> None:
+        super().__init__(pipelines, objective, kernels)
+        self.offsets, self.is_log = offsets, objective.link == LOG
+
+    def _members(self, table: TypedTable) -> np.ndarray:
+        return self.offsets.apply(super()._members(table), table, self.is_log)

@@ -18,13 +18,19 @@ from tabmkit.runtime.blocks import map_blocks
 from tabmkit.runtime.columns import Explainer
 from tabmkit.runtime.conformal import Calibration
 from tabmkit.runtime.correction import corrected
-from tabmkit.runtime.ensemble import Ensemble, Forward, NativeForward, Summary, weighted_spread
+from tabmkit.runtime.ensemble import (
+    Ensemble,
+    Forward,
+    NativeForward,
+    Summary,
+    make_ensemble,
+    weighted_spread,
+)
 from tabmkit.runtime.model import Model
 from tabmkit.runtime.model_file import read_model, write_model
 from tabmkit.runtime.noise import CONSTANT_NOISE, NoiseModel
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.runtime.shapley import Shapley
-from tabmkit.runtime.terms import make_ensemble
 from tabmkit.tables.profile import Profile, fit_profile, sampled
 from tabmkit.tables.repeats import hash_rows, warn_of_repeats
 from tabmkit.tables.typed import TypedTable

@@ -1,13 +1,13 @@
-"""Ramps, offsets and exposures, as `runtime/terms.py` applies them."""
+"""Ramps, offsets and exposures, as `runtime/ensemble.py` applies them."""
 
 import numpy as np
 
 from tabmkit.objectives.objective import LOG
+from tabmkit.runtime.ensemble import head_of
 from tabmkit.runtime.model import Model
 from tabmkit.runtime.onnx_export.graph import Graph, Typed, Value
 from tabmkit.runtime.onnx_export.trend import level
 from tabmkit.runtime.pipeline import Pipeline
-from tabmkit.runtime.terms import head_of
 
 
 def combine(g: Graph, outputs: Value, pipeline: Pipeline, model: Model, typed: Typed) -> Value:
