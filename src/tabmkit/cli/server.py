@@ -18,6 +18,7 @@ from tabmkit.cli.prediction import (
     prediction_columns,
 )
 from tabmkit.cli.summary import labels
+from tabmkit.io.cells import as_vector
 from tabmkit.io.names import MAX_CELL_LENGTH, locate, nearest, shown
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.explanation import Explanation
@@ -202,7 +203,7 @@ def _records(
             cells = _loosely(record, names, row)
         given[row - 1] = record = dict(zip(names, cells, strict=True))
         if len(body) > MAX_CELL_LENGTH or not {list, dict}.isdisjoint(map(type, cells)):
-            _check_cells({name: record[name] for name in names if name not in vectors}, row)
+            _check_cells(record, vectors, row)
     return given
 
 
@@ -215,10 +216,17 @@ def _loosely(record: dict[str, Any], names: list[str], row: int) -> list[Any]:
         raise Refusal(422, detail, row=row, column=_named_in(str(error), names)) from None
 
 
-def _check_cells(record: dict[str, Any], row: int) -> None:
+def _check_cells(record: dict[str, Any], vectors: set[str], row: int) -> None:
     for name, cell in record.items():
-        if type(cell) in (list, dict) or (type(cell) is str and len(cell) > MAX_CELL_LENGTH):
+        if name in vectors:
+            is_bad = type(cell) in (list, dict) and as_vector(cell) is None
+        else:
+            is_bad = type(cell) in (list, dict) or (
+                type(cell) is str and len(cell) > MAX_CELL_LENGTH
+            )
+        if is_bad:
             wanted = f"one value of at most {MAX_CELL_LENGTH:,} characters"
+            wanted = "a flat list of numbers" if name in vectors else wanted
             detail = f"Column {name!r} must hold {wanted}, but does not in data row {row}."
             raise Refusal(422, detail, row=row, column=name)
 
