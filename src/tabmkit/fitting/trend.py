@@ -19,8 +19,9 @@ from tabmkit.tables.new_levels import without_new_levels
 from tabmkit.tables.trend import MOST_KEY_COLUMNS, Trend, series_keys
 
 LEAST_PERIODS, MOST_ROWS, MOST_ROWS_TO_REFINE = 8, 10_000, 200_000
-# Of the error on the latest rows: for named series, and for one level, which a network can follow.
-LEAST_GAINS = 0.03, 0.1
+# Of the error on the latest rows. Networks gain more than the rough model from seeing each series
+# as it is, so a small gain here is often a loss for them.
+LEAST_GAIN = 0.25
 LEAST_PRESENCE = 0.2  # the share of the times at which the mean series has a row
 LEAST_SURPRISE = 2  # in usual errors
 N_BINS, MOST_LEVELS, MOST_GROUPINGS = 24, 60, 8
@@ -54,8 +55,7 @@ def with_trend(dataset: Dataset, config: Config) -> Dataset:
         fits = (_fit(rows, schema, time, by, is_log, dataset.min_support) for is_log in forms)
         found = found or list(filter(None, fits))
     best = min(found, key=lambda each: each.error, default=None)
-    gain = LEAST_GAINS[not (best and best.trend.columns)]
-    if not best or best.error >= (1 - gain) * min(each.error_without for each in found):
+    if not best or best.error >= (1 - LEAST_GAIN) * min(each.error_without for each in found):
         return dataset
     return replace(dataset, schema=replace(schema, trend=best.trend), periods=best.periods)
 
