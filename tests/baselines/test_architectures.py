@@ -8,6 +8,7 @@ from torch.testing import assert_close
 from tabmkit import nn
 from tabmkit.backends.settings import TrainingSettings
 from tabmkit.backends.torch.optimizer import Optimizer
+from tabmkit.backends.torch.parameters import FlatParameters
 from tabmkit.baselines.networks import trompt
 from tabmkit.baselines.networks.autoint import AutoInt
 from tabmkit.baselines.networks.dcnv2 import DCNv2
@@ -85,7 +86,7 @@ def test_the_mixer_joins_features_only_by_its_token_mlp():
 
 def test_ft_transformer_decays_only_its_matrices(build):
     module, _ = build(FTTransformer, "ft-transformer", n_blocks=2)
-    flat = Optimizer(module, TrainingSettings(), torch.float64).parameters
+    flat = FlatParameters(module, None, muon=False)
     matrices = [own.weight for own in module.modules() if isinstance(own, torch.nn.Linear)]
     assert len(flat.values[flat.decayed]) == sum(matrix.numel() for matrix in matrices)
 
@@ -103,7 +104,8 @@ def test_t2g_attends_along_the_edges_of_its_graph():
 
 def test_t2g_learns_its_hard_graph_at_a_rate_of_its_own():
     graph = Graph(5, 2, rate_ratio=50)
-    optimizer = Optimizer(graph, TrainingSettings(learning_rate=1e-4), torch.float32)
+    flat = FlatParameters(graph, None, muon=False)
+    optimizer = Optimizer(flat, TrainingSettings(learning_rate=1e-4), torch.float32)
     before = 50 * graph.columns.detach()
     edges = graph()
     (edges * torch.randn(2, 5, 5)).sum().backward()

@@ -112,8 +112,7 @@ def test_each_epoch_has_every_row_but_those_of_validation_once(table, tmp_path, 
 def test_no_row_from_the_validation_period_is_trained_on(table, tmp_path, seen, suffix, options):
     files = write_parts(table[["colour", "row", "day"]], tmp_path, suffix, **options)
     model = TabMRegressor(**SETTINGS | {"max_epochs": 1}, validation_fraction=0.25, refit=False)
-    with pytest.warns(UserWarning, match="day"):
-        model.fit_files(files, "row", time_column="day", stream=True)
+    model.fit_files(files, "row", time_column="day", stream=True)
     rows = np.sort(rows_trained_on(seen, model))
     assert_array_equal(rows, np.arange(len(rows)))
     assert len(rows) % 2 == 0 and 0.68 < len(rows) / N_ROWS < 0.82

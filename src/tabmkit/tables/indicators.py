@@ -21,8 +21,8 @@ _WORDS = {
     **dict.fromkeys(("0", "0.0", "0,0", "0.00", "0,00", "false", "no"), 0.0),
     **dict.fromkeys(("1", "1.0", "1,0", "1.00", "1,00", "true", "yes"), 1.0),
 }
-_TAG = re.compile("|".join(rf"{quote}(?:[^{quote}\\]|\\.)*+{quote}" for quote in "\"'"))
-_LIST = re.compile(rf"\s*+\[(?:\s*+(?:{_TAG.pattern})\s*+,?)*+\s*+\]\s*+")
+_TAG = re.compile("|".join(rf"{quote}(?:[^{quote}\\]|\\.)*{quote}" for quote in "\"'"))
+_LIST = re.compile(rf"\s*\[\s*(?:(?:{_TAG.pattern})\s*(?:,\s*)?)*\]\s*")
 _REMEDY = (
     "A classifier with several targets is multilabel, so each cell must be 0 or 1, true or false, "
     "or yes or no. Give tags as a set for each row. For targets with other classes, fit one model "

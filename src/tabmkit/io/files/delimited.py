@@ -30,7 +30,7 @@ BLOCK_CHARACTERS = 4_000_000
 _DELIMITERS = "\t;|,"
 _DECLARATION = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _SPACED_BY_ZEROS = re.compile(r"\x00[^\x00]\x00[^\x00]")
-_IN_QUOTES = r'(?:[^"]++|"")*+'
+_IN_QUOTES = r'[^"]*(?:""[^"]*)*(?="(?!")|\Z)'  # up to a quote that is not doubled
 
 
 def find_delimiter(source: Source) -> str:
@@ -110,11 +110,11 @@ def _records(lines: Iterator[Record], delimiter: str, label: str) -> Iterator[Re
     mark = re.escape(delimiter)
 
     def closed(after_quote: str) -> re.Pattern[str]:
-        cell = rf'(?: *"{_IN_QUOTES}"{after_quote}|(?! *")[^{mark}\r\n]*+)'
-        return re.compile(rf"{cell}(?:{mark}{cell})*+[\r\n]*")
+        cell = rf'(?: *"{_IN_QUOTES}"{after_quote}|(?! *")[^{mark}\r\n]*)'
+        return re.compile(rf"{cell}(?:{mark}{cell})*[\r\n]*")
 
     # Text after a closing quote is harmless on one line. On a later one, it shows a stray quote.
-    closed_line, closed_lines = closed(rf"[^{mark}\r\n]*+"), closed(" *")
+    closed_line, closed_lines = closed(rf"[^{mark}\r\n]*"), closed(" *")
     for number, text in lines:
         last = text.rfind('"')
         may_be_open = last >= 0 and text[last - 1 : last] in f'{delimiter} "'
