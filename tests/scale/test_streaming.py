@@ -109,7 +109,11 @@ def test_each_epoch_has_every_row_but_those_of_validation_once(table, tmp_path, 
 
 
 @pytest.mark.parametrize("suffix, options", [("parquet", {}), ("csv", {"date_format": "%d/%m/%Y"})])
-def test_no_row_from_the_validation_period_is_trained_on(table, tmp_path, seen, suffix, options):
+def test_no_row_from_the_validation_period_is_trained_on(
+    table, tmp_path, seen, suffix, options, monkeypatch
+):
+    # A trend would take the row numbers out of the targets.
+    monkeypatch.setattr("tabmkit.fitting.trend.LEAST_GAIN", 1)
     files = write_parts(table[["colour", "row", "day"]], tmp_path, suffix, **options)
     model = TabMRegressor(**SETTINGS | {"max_epochs": 1}, validation_fraction=0.25, refit=False)
     model.fit_files(files, "row", time_column="day", stream=True)
