@@ -104,3 +104,16 @@ def test_the_weight_column_is_remembered(tmp_path):
     )
     with pytest.raises(ValueError, match="weights from the column 'weight'"):
         model.update(OLD[0], rows.y)
+
+
+@pytest.mark.parametrize("n_rows", [30, 200])
+def test_new_pairs_of_large_categories_do_not_move_the_old_rows(n_rows):
+    def rows(n, seed, pair_effect):
+        rng = np.random.default_rng(seed)
+        a, b = rng.integers(6, size=(2, n))
+        X = pd.DataFrame({"a": a, "b": b, "c": rng.integers(60, size=n)}).map("level {}".format)
+        return X, a + pair_effect * ((a + b) % 2) + rng.normal(0, 0.3, n)
+
+    old = TabMRegressor(**SMALL | {"monotonic_cst": None}).fit(*rows(3000, 0, 0))
+    newer, like_old = old.update(*rows(n_rows, 1, 1.5)), rows(2000, 2, 0)
+    assert error(newer, like_old) < 1.1 * error(old, like_old)

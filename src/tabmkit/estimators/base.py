@@ -240,12 +240,12 @@ class TabMEstimator(FittedMixin, BaseEstimator):
         groups: Any = None,
         times: Any = None,
     ) -> Self:
-        """Train a copy of the fitted model further, in a fraction of a fit's time.
+        """Train a copy of the fitted model further.
 
-        Give the old rows together with the new ones if you can. The copy learns new category
-        levels, and keeps the columns, the classes, the loss and the networks' sizes. Its
-        validation score is from `X_val`, or from rows of `X` that the model has certainly never
-        seen; without either it is None.
+        Give the old rows together with the new ones if you can. If the new ones bring something
+        new, this is then a fresh fit. Given alone, they count by their share of all rows. The copy
+        keeps the classes and the loss. Its validation score is from `X_val`, or from rows of `X`
+        that the model has certainly never seen; without either it is None.
 
         Parameters
         ----------

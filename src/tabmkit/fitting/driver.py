@@ -30,8 +30,8 @@ class Phase:
     encoded: Encoded
     network: Network  # its start values
     config: Config
-    # Rows that choose the epoch. The first phase that has some is the validated one: its rows are
-    # the fold's, and its scores the model's. Any after it train on the fold's validation rows too.
+    # Rows that choose the epoch. The first phase that has some and trains all weights is the
+    # validated one, whose scores are the model's. Any after it train on the fold's validation rows.
     validation: Sample | None = None
     may_keep_start: bool = False  # if no epoch does better
     movable: Weights | None = None  # masks of the only weights that it trains
@@ -133,7 +133,7 @@ class _Run:
         with self._opened() as (backend, step, disk_rows):
             rows = phase.validation
             validator = None if rows is None else _Validator(self, rows, backend, step, watch)
-            told = validator if self.fold is not EVERY_ROW else None
+            told = validator if self.fold is not EVERY_ROW and not phase.movable else None
             trainer = Trainer(
                 step,
                 validator.error if validator else None,

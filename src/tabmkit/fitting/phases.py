@@ -13,7 +13,7 @@ from tabmkit.fitting.plan import Plan
 from tabmkit.fitting.presets import Config
 from tabmkit.network.parameters import Weights
 from tabmkit.network.spec import Network
-from tabmkit.network.widening import widened
+from tabmkit.network.widening import widened, without_inputs
 from tabmkit.runtime.pipeline import Pipeline
 
 # A refit's epochs for each one up to the best: if validation stalled, and if it was still gaining.
@@ -25,6 +25,7 @@ LEAST_SURPRISE, CHECKED_SHARE, MOST_CHECKED_ROWS = 2, 0.2, 2000
 LEAST_STEPS_FOR_NEW_INPUTS = 200
 # An update's shares of the fit's learning rate: while validation gains, and if it never did.
 UPDATE_RATE, GENTLE_RATE = 0.3, 0.05
+MOST_UNCHECKED_EPOCHS = 10
 LEAST_GENTLE_STEPS, STALLED_STEPS, LEAST_UPDATE_STEPS = 16, 40, 600
 
 
@@ -97,16 +98,27 @@ def learn_new_inputs(job: Job, plan: Plan, before: Trained | None) -> Phase | No
     if job.old is None or not (plan.left_out and encoded.has_changed):
         return None
     network, is_new = _widened(job, job.old, encoded)
-    n_epochs = max(_epochs_for(LEAST_UPDATE_STEPS, encoded, job.config), 3)
-    config = replace(_cooling(_for_update(job.config, plan, 2), n_epochs), average_steps=0)
-    return Phase(encoded, network, config, movable=is_new, time_for_later=0.6)
+    # Statistics of the target are the exception: every row reads them, also an old one.
+    features = encoded.encoder.giving("numeric")
+    is_statistic = np.repeat([f.knows_targets for f in features], [f.width for f in features])
+    is_new = without_inputs(network.spec, is_new, np.flatnonzero(is_statistic))
+    config = replace(_for_update(job.config, plan, 2), average_steps=0)
+    n_epochs = max(_epochs_for(LEAST_UPDATE_STEPS, encoded, config), 3)
+    if _spares_no_row(job, plan):
+        config = _cooling(config, min(n_epochs, MOST_UNCHECKED_EPOCHS))
+        return Phase(encoded, network, config, movable=is_new, time_for_later=0.6)
+    # Rare new levels are soon learnt by heart.
+    patience = _epochs_for(2 * STALLED_STEPS, encoded, config)
+    config = replace(config, schedule="adaptive", max_epochs=n_epochs, patience=patience)
+    rows = plan.dataset.validation_rows(job.fold)
+    return Phase(encoded, network, config, rows, True, is_new, time_for_later=0.6)
 
 
 def from_old_weights(job: Job, plan: Plan, before: Trained | None) -> Phase:
     assert job.old is not None
     encoded = training_rows(job, plan)
     network = before.pipeline.network if before else _widened(job, job.old, encoded)[0]
-    if job.fold.train is None and plan.dataset.validation is None:  # no row can be spared
+    if _spares_no_row(job, plan):
         config = _for_update(job.config, plan, GENTLE_RATE)
         config = _cooling(config, _epochs_for(LEAST_GENTLE_STEPS, encoded, config))
         return Phase(encoded, network, config, plan.dataset.validation_rows(job.fold))
@@ -121,6 +133,10 @@ def from_old_weights(job: Job, plan: Plan, before: Trained | None) -> Phase:
 
 FIT = from_scratch, catch_up, refit
 UPDATE = learn_new_inputs, from_old_weights, refit
+
+
+def _spares_no_row(job: Job, plan: Plan) -> bool:
+    return job.fold.train is None and plan.dataset.validation is None
 
 
 def _is_alike(plan: Plan) -> bool:

@@ -57,6 +57,19 @@ def widened(
     return Network(spec, weights), is_new
 
 
+def without_inputs(spec: NetworkSpec, masks: Weights, numeric: np.ndarray) -> Weights:
+    """`masks` less the weights that belong to these numeric inputs."""
+    masks, e = {name: mask.copy() for name, mask in masks.items()}, spec.embedding.width
+    columns = (numeric[:, None] * e + np.arange(e)).ravel()
+    masks["blocks.0.weight"][..., columns, :] = False
+    if "blocks.0.r" in masks:
+        masks["blocks.0.r"][:, columns] = False
+    for parameter in spec.embedding.parameters():
+        if parameter.name not in spec.embedding.shared:
+            masks[f"embedding.{parameter.name}"][numeric] = False
+    return masks
+
+
 def _with_old_bins(old: Embedding, fresh: Embedding, origins: np.ndarray) -> Embedding:
     def joined(before: np.ndarray, edges: np.ndarray) -> np.ndarray:
         below = np.append(edges[edges < before[0] - LEAST_OUTER_WIDTH], before[0])
