@@ -30,9 +30,6 @@ class EncodedRows(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "EncodedRows":
         return EncodedRows(*(array[rows] for array in self.arrays))
 
-    def followed_by(self, others: "EncodedRows") -> "EncodedRows":
-        return EncodedRows(*map(np.concatenate, zip(self.arrays, others.arrays, strict=True)))
-
 
 class Step(ABC):
     """One network in training. Weights are named as in its table of parameters, so a step of one

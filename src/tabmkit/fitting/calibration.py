@@ -22,6 +22,7 @@ from tabmkit.runtime.conformal import Calibration, calibrate_classes, interval_b
 from tabmkit.runtime.noise import PROPORTIONAL_NOISE, noise_features
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables import TypedTable
+from tabmkit.tables.profile import sample_rows
 
 # Learning interval widths takes time in proportion to rows times targets.
 MAX_HELD_OUT_CELLS, MIN_HELD_OUT_ROWS = 10_000, 1000
@@ -50,7 +51,7 @@ def without_bias(plan: Plan, final: Predictor, validated: Sequence[Validated]) -
         return final
     # Steps of even size heed a rare large target too little, and leave the means too low.
     sample = plan.dataset.sample
-    rows = sample.take(_some(len(sample), MOST_ROWS_FOR_TOTALS))
+    rows = sample.take(sample_rows(len(sample), MOST_ROWS_FOR_TOTALS))
     predicted = np.average(final.average_output(rows.table), 0, rows.weights)
     return _moved(final, np.log(np.average(rows.y, 0, rows.weights).clip(min=1e-300) / predicted))
 
@@ -76,7 +77,7 @@ def _quantile_moves(plan: Plan, final: Predictor, validated: Sequence[Validated]
     offset = np.mean([part.target_offset[0] for part in final.parts])
 
     def errors(model: Predictor, rows: Sample, most: int) -> tuple[np.ndarray, np.ndarray]:
-        rows = rows.take(_some(len(rows), most))
+        rows = rows.take(sample_rows(len(rows), most))
         values = rows.y, model.average_output(rows.table)
         if (trend := dataset.schema.trend) and trend.is_log:
             size = dataset.schema.offsets.size(rows.table)
@@ -150,7 +151,7 @@ def with_intervals(
         return calibrated_on(final, held_out.table, held_out.y, y_pred)
     most = _most_rows(final) // len(validated)
     samples = [plan.dataset.validation_rows(each.fold) for each in validated]
-    samples = [rows.take(_some(len(rows), most)) for rows in samples]
+    samples = [rows.take(sample_rows(len(rows), most)) for rows in samples]
     pairs = zip(validated, samples, strict=True)
     y_pred, spread = np.concatenate(
         [v.predictor.mean_and_spread(s.table) for v, s in pairs], axis=1
@@ -246,7 +247,7 @@ def calibrated_on(
     """A copy calibrated, without the guarantee, on rows that it has not seen."""
     if len(y_true) == 0 or model.objective.covers_with is None:
         return replace(model, calibration=None)
-    rows = _some(len(y_true), _most_rows(model))
+    rows = sample_rows(len(y_true), _most_rows(model))
     if model.objective.has_classes:
         return replace(
             model, calibration=calibrate_classes(y_true[rows], y_pred[rows], guaranteed=False)
@@ -301,9 +302,3 @@ def _with_noise(
 
 def _most_rows(model: Predictor) -> int:
     return max(MIN_HELD_OUT_ROWS, MAX_HELD_OUT_CELLS // len(model.target.names))
-
-
-def _some(n_rows: int, most: int) -> np.ndarray:
-    if n_rows <= most:
-        return np.arange(n_rows)
-    return np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))

@@ -51,8 +51,10 @@ def catch_up(job: Job, plan: Plan, before: Trained | None) -> Phase | None:
     seen, later = dataset.training_rows(job.fold), dataset.validation_rows(job.fold)
     seen = seen.take(np.arange(0, len(seen), math.ceil(len(seen) / MOST_CHECKED_ROWS)))
     usual = usual_error(plan, seen, plan.predictor([old]).average_output(seen.table))
+    if usual_error(plan, later, before.prediction) < LEAST_SURPRISE * usual:
+        return None
     rows, n_checked = _checked_last(job, plan)
-    if not n_checked or usual_error(plan, later, before.prediction) < LEAST_SURPRISE * usual:
+    if not n_checked:
         return None
     train, checked = map(rows.take, np.split(np.arange(len(rows)), [-n_checked]))
     encoded = job.tables.get((seed, "later"), lambda: widen(old, plan, train, rows, config, seed))
