@@ -32,8 +32,8 @@ from benchmarks.gpu_runs import (
 from benchmarks.machine import describe
 from benchmarks.records import recorded
 from benchmarks.tables import markdown
-from tabmkit.backends.threads import count_threads
 from tabmkit.executors import open_executor
+from tabmkit.threads import count_threads
 
 ROOT = Path(__file__).parents[1]
 

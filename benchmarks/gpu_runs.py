@@ -21,8 +21,8 @@ from benchmarks.large import load_problem
 from benchmarks.problems import Problem
 from tabmkit import TabMRegressor, load
 from tabmkit.backends.choice import STEP_VARIABLE
-from tabmkit.backends.threads import count_threads
 from tabmkit.backends.torch.devices import has_fast_bfloat16
+from tabmkit.threads import count_threads
 
 HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"

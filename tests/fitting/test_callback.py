@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tabmkit import TabMRegressor, tune
-from tabmkit.backends import threads
 
 SMALL = {"k": 2, "d_block": 16, "max_epochs": 4, "n_bags": 3, "random_state": 0, "device": "cpu"}
 X = np.random.default_rng(0).normal(size=(200, 3))
@@ -14,7 +13,7 @@ Y = X[:, 0] + X[:, 1] ** 2
 
 @pytest.fixture(autouse=True)
 def four_cores(monkeypatch):
-    monkeypatch.setattr(threads, "cpu_count", lambda only_physical_cores=False: 4)
+    monkeypatch.setattr("joblib.cpu_count", lambda only_physical_cores=False: 4)
 
 
 def stop_at(**place):

@@ -12,8 +12,7 @@ import psutil
 import pytest
 from numpy.testing import assert_array_equal
 
-from tabmkit import TabMRegressor, tune
-from tabmkit.backends import threads
+from tabmkit import TabMRegressor, threads, tune
 from tabmkit.fitting import best, workers
 from tabmkit.fitting.dataset import read_dataset
 from tabmkit.fitting.presets import resolve
@@ -27,7 +26,7 @@ Y = X[:, 0] + X[:, 1] ** 2
 
 @pytest.fixture(autouse=True)
 def eight_cores(monkeypatch):
-    monkeypatch.setattr(threads, "cpu_count", lambda only_physical_cores=False: 8)
+    monkeypatch.setattr("joblib.cpu_count", lambda only_physical_cores=False: 8)
 
 
 @pytest.fixture
@@ -147,7 +146,7 @@ expected = model.fit(X, y).predict(X)
 if not (child := os.fork()):
     is_same = (model.fit(X, y).predict(X) == expected).all()
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    from tabmkit.backends.threads import count_threads
+    from tabmkit.threads import count_threads
     os._exit(0 if is_same and count_threads(None) == count_threads(4) == 1 else 1)
 assert os.waitpid(child, 0)[1] == 0
 model.save(r"{tmp_path / "model.tabm"}")

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
-from tabmkit import TabMRegressor
-from tabmkit.backends import threads
-from tabmkit.runtime import parallel
+from tabmkit import TabMRegressor, threads
 from tabmkit.runtime.ensemble import Ensemble
 
 X = np.random.default_rng(0).normal(size=(4000, 2))
@@ -17,7 +15,7 @@ MODEL = TabMRegressor(preset="fast", k=1, d_block=4, max_epochs=1)
 def count_threads(monkeypatch):
     """How many threads a prediction takes, in a container of three cores."""
     model, members = MODEL.fit(X[:50], X[:50].sum(1)), Ensemble._members
-    monkeypatch.setattr(threads, "cpu_count", lambda only_physical_cores=False: 3)
+    monkeypatch.setattr("joblib.cpu_count", lambda only_physical_cores=False: 3)
     monkeypatch.setattr(threads, "sys", type("sys", (), {"modules": {}}))
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
 
@@ -47,5 +45,5 @@ def test_without_n_jobs_the_container_and_threadpoolctl_limit_it(count_threads):
 
 
 def test_a_blas_that_cannot_be_asked_does_not_limit_it(count_threads, monkeypatch):
-    monkeypatch.setattr(parallel, "_blas", lambda: ThreadpoolController().select(user_api="none"))
+    monkeypatch.setattr(threads, "_blas", lambda: ThreadpoolController().select(user_api="none"))
     assert count_threads(None) == 3

@@ -14,9 +14,9 @@ from tabmkit.backends.native import core as native
 from tabmkit.backends.native.backend import NativeBackend
 from tabmkit.backends.native.network import NATIVE_EMBEDDINGS
 from tabmkit.backends.process_group import SINGLE_PROCESS, ProcessGroup
-from tabmkit.backends.threads import count_threads
 from tabmkit.backends.workload import Workload
 from tabmkit.optional_torch import has_torch, require_torch
+from tabmkit.threads import count_threads
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 STEP_VARIABLE = "TABMKIT_STEP"

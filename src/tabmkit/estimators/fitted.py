@@ -18,8 +18,8 @@ from tabmkit.optional_torch import has_torch
 from tabmkit.runtime import Predictor, background
 from tabmkit.runtime.correction import outdated
 from tabmkit.runtime.explanation import Explanation
-from tabmkit.runtime.parallel import predicting_with
 from tabmkit.runtime.scores import Scored
+from tabmkit.threads import using_threads
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,7 +33,7 @@ LEAST_ROWS_FOR_GPU = 10_000
 def _on_own_threads(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def limited(self: "FittedMixin", *arguments: Any, **keywords: Any) -> Any:
-        with predicting_with(self.n_jobs):
+        with using_threads(self.n_jobs):
             return method(self, *arguments, **keywords)
 
     return limited
@@ -45,7 +45,7 @@ class FittedMixin:
     n_jobs: int | None
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """Every public method predicts on `n_jobs` threads."""
+        """Every public method works on `n_jobs` threads."""
         super().__init_subclass__(**options)
         for name, method in (vars(FittedMixin) | vars(cls)).items():
             is_own = name in vars(cls) or getattr(cls, name, None) is method

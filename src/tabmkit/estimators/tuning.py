@@ -12,7 +12,7 @@ from sklearn.base import clone
 from tabmkit.backends.process_group import is_distributed
 from tabmkit.estimators.base import TabMEstimator
 from tabmkit.estimators.docstrings import with_sections
-from tabmkit.runtime.parallel import predicting_with
+from tabmkit.threads import using_threads
 from tabmkit.training.budget import Budget
 
 Model = TypeVar("Model", bound=TabMEstimator)
@@ -94,7 +94,7 @@ def run_search(
     folder = checkpoint_dir or model.checkpoint_dir
     options = replace(model._options(callback), checkpoint_dir=folder)
     most_trials = n_trials or (math.inf if time_limit else DEFAULT_TRIALS)
-    with predicting_with(model.n_jobs):
+    with using_threads(model.n_jobs):
         model.predictor_ = tune_model(model._read(X, y, given), options, most_trials, budget)
     return model.set_params(**model.fit_report_["tuning"]["best_settings"])
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from tabmkit.runtime.background import MISSING, Embedded, average
 from tabmkit.runtime.model import Model
-from tabmkit.runtime.parallel import run_all
 from tabmkit.runtime.pipeline import Pipeline, Points
+from tabmkit.threads import run_all
 
 # Rows are taken a tile at a time, whose activations are about this many values.
 TILE_VALUES = 2**18
@@ -56,7 +56,8 @@ class Explainer:
         size = max(1, TILE_VALUES // (width * passes))
         starts = range(0, n_rows, size)
         if progress is False or (progress is None and len(starts) < 2):
-            return run_all(lambda start: fill(slice(start, start + size)), starts)
+            run_all(lambda start: fill(slice(start, start + size)), starts)
+            return
         from rich.console import Console
         from rich.progress import Progress
 
@@ -69,4 +70,4 @@ class Explainer:
                 fill(slice(start, start + size))
                 bar.advance(task)
 
-            return run_all(step, starts)
+            run_all(step, starts)

@@ -10,10 +10,10 @@ from tabmkit.backends.native.network import native_forward
 from tabmkit.features.encoder import Encoder, Inputs
 from tabmkit.objectives.head import Head
 from tabmkit.objectives.objective import LOG, Objective
-from tabmkit.runtime.parallel import run_all
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables.offsets import Offsets
 from tabmkit.tables.typed import TypedTable
+from tabmkit.threads import run_all
 
 # (members (rows, members, outputs), the same rows typed) -> one entry per row
 Summary = Callable[[np.ndarray, TypedTable], np.ndarray]

@@ -8,7 +8,6 @@ import torch
 from tabmkit.backends.interface import Backend, EncodedRows, Step
 from tabmkit.backends.process_group import ProcessGroup
 from tabmkit.backends.settings import TrainingSettings
-from tabmkit.backends.threads import count_threads
 from tabmkit.backends.torch.devices import choose_device, choose_dtype, running_on, seeded, turn
 from tabmkit.backends.torch.folded import FoldedStep
 from tabmkit.backends.torch.graph import GraphStep, Signals, own_stream
@@ -16,6 +15,7 @@ from tabmkit.backends.torch.modules import to_module
 from tabmkit.backends.torch.rows import Rows
 from tabmkit.network.spec import Network
 from tabmkit.objectives.objective import Objective
+from tabmkit.threads import count_threads
 
 MOST_SIDE_BY_SIDE = 8
 GPU_BYTES_PER_NETWORK = 4 * 10**9
