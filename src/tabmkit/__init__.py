@@ -9,7 +9,7 @@ from tabmkit._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tabmkit.estimators import TabMClassifier, TabMRegressor, TabMSurvival, load, tune
-    from tabmkit.io import read_table
+    from tabmkit.io.files.reading import read_table
     from tabmkit.runtime import Predictor
 
 __all__ = [
@@ -22,7 +22,7 @@ __all__ = [
     "tune",
 ]
 
-_HOMES = {"Predictor": "runtime", "read_table": "io"}
+_HOMES = {"Predictor": "runtime", "read_table": "io.files.reading"}
 
 _site = Path(__file__).parents[1]
 if any(_site.glob("tabmkit_cpu-*.dist-info")) and any(_site.glob("tabmkit-*.dist-info")):

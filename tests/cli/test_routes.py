@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tabmkit import Predictor, TabMClassifier, TabMRegressor, read_table
-from tabmkit.io import write_batches
+from tabmkit.io.files.writing import write_batches
 from tabmkit.tables import UNSEEN
 
 N = 60

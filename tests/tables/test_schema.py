@@ -12,7 +12,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from tabmkit.io import count_rows, names
+from tabmkit.io import names
+from tabmkit.io.frames import count_rows
 from tabmkit.tables import UNSEEN, Schema, infer_schema
 
 N = 30
@@ -264,9 +265,10 @@ def test_predicting_from_a_file_imports_no_heavy_library(tmp_path):
     (tmp_path / "in.csv").write_text('id;x;day\n"a";1,5;25/04/2025\n;;\nb;2,5;26/04/2025\n')
     script = """
 import sys
-from tabmkit.io import read_batches, write_batches
 from tabmkit.tables import infer_schema
 assert "pyarrow" not in sys.modules
+from tabmkit.io.files.reading import read_batches
+from tabmkit.io.files.writing import write_batches
 for batch in read_batches("in.csv"):
     numbers = infer_schema(batch)[0].read(batch).numbers
     write_batches([{"id": batch["id"], "x": numbers[:, 0]}])

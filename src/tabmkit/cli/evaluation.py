@@ -107,7 +107,7 @@ def score(
     predictor: "Predictor", table: TableFile, target: list[str] | None, by: str | None = None
 ) -> "Scored":
     """The scores are of all rows. A sample gives their intervals, the levels and the plots."""
-    from tabmkit.io import find_column
+    from tabmkit.io.names import find_column
     from tabmkit.runtime.scores import Scored, Totals
 
     totals = Totals(predictor)

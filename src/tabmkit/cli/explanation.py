@@ -68,8 +68,8 @@ def explain(
 
     A reason's effect is how far its column moves the row's prediction from the mean prediction.
     """
-    from tabmkit.io import check_destination
     from tabmkit.io.files.several import joined
+    from tabmkit.io.files.writing import check_destination
 
     has_file = output not in (None, "-")
     if output is not None and has_file:

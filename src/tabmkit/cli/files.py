@@ -32,7 +32,7 @@ class TableFile:
 
     def batches(self) -> Generator["pa.Table", None, None]:
         """For a trained model, which reads cells as it did in training."""
-        from tabmkit.io import read_batches
+        from tabmkit.io.files.reading import read_batches
 
         return read_batches(**asdict(self))
 
@@ -48,7 +48,7 @@ class TableFile:
 def labelled(
     table: "pa.Table", predictor: "Predictor", targets: Sequence[str] | None
 ) -> tuple["pa.Table", "pa.Table"]:
-    from tabmkit.io import find_column
+    from tabmkit.io.names import find_column
 
     if not table.num_rows:
         raise ValueError("The table has a header but no rows. Give one with labelled rows.")

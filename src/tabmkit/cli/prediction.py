@@ -84,7 +84,7 @@ def predict(
     ] = None,
 ) -> None:
     """Predict every row of a table, in order."""
-    from tabmkit.io import check_destination
+    from tabmkit.io.files.writing import check_destination
 
     if output not in (None, "-"):
         check_destination(output)
@@ -108,7 +108,7 @@ def predict(
 def write_results(
     results: Iterator[dict[str, Any]], output: str | None, *, escape_formulas: bool
 ) -> None:
-    from tabmkit.io import write_batches
+    from tabmkit.io.files.writing import write_batches
 
     escaping = redirect_stdout(_Escaping(sys.stdout)) if sys.stdout.isatty() else nullcontext()
     with escaping:
@@ -210,7 +210,7 @@ def _suffixes(predictor: "Predictor") -> list[str]:
 
 
 def with_kept(batch: "pa.Table", keep: list[str], predictions: dict[str, Any]) -> dict[str, Any]:
-    from tabmkit.io import find_column
+    from tabmkit.io.names import find_column
 
     names = [find_column(name, batch.column_names) for name in keep]
     if clashing := [name for name in names if name in predictions]:

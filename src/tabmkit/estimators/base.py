@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -19,14 +19,16 @@ from tabmkit.fitting.model import fit_model
 from tabmkit.fitting.options import Callback, FitOptions
 from tabmkit.fitting.presets import describable
 from tabmkit.fitting.update import update_model
-from tabmkit.io.files.reading import Paths, TableFiles
+from tabmkit.io.files.folders import Paths
 from tabmkit.io.frames import with_names
 from tabmkit.runtime.correction import outdated
-from tabmkit.tables.labelled import Labelled, Roles, read_labelled
 from tabmkit.tables.labels import plain_labels
 from tabmkit.tables.schema import declared_names
 from tabmkit.tables.target import classifier_task
 from tabmkit.training.budget import Budget
+
+if TYPE_CHECKING:
+    from tabmkit.tables.labelled import Labelled
 
 
 class TabMEstimator(FittedMixin, BaseEstimator):
@@ -220,6 +222,10 @@ class TabMEstimator(FittedMixin, BaseEstimator):
         self : estimator
             This estimator, fitted.
         """
+        # Here, so that a fit of arrays loads neither Arrow nor pandas.
+        from tabmkit.io.files.reading import TableFiles
+        from tabmkit.tables.labelled import Roles, read_labelled
+
         clock = Budget.start()
         self._validate_params()
         roles = Roles.of(target, drop, time_column, group_column, weight_column)
@@ -271,7 +277,7 @@ class TabMEstimator(FittedMixin, BaseEstimator):
         newer.predictor_ = outdated(updated, is_retrained=True)
         return newer
 
-    def _fit_labelled(self, rows: Labelled, clock: Budget, callback: Any = None) -> Self:
+    def _fit_labelled(self, rows: "Labelled", clock: Budget, callback: Any = None) -> Self:
         with rows.cells_located():
             return self._fit(rows.X, rows.y, rows.given, clock, callback)
 

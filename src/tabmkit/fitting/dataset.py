@@ -19,12 +19,11 @@ from tabmkit.fitting.declarations import (
 )
 from tabmkit.fitting.presets import Shape
 from tabmkit.fitting.smoothing import Periods
-from tabmkit.io import count_rows
-from tabmkit.io.frames import as_frame, is_pandas
+from tabmkit.io.frames import as_frame, count_rows, is_pandas
 from tabmkit.io.names import listing, locate
 from tabmkit.objectives.objective import default_objective, get_objective
 from tabmkit.tables import Column, Schema, Target, TypedTable
-from tabmkit.tables.kinds.base import rows_renumbered
+from tabmkit.tables.kinds.base import rows_renumbered, validation_named
 from tabmkit.tables.kinds.category import CategoryColumn
 from tabmkit.tables.kinds.text import NO_WORDS
 from tabmkit.tables.new_levels import grown_schema
@@ -34,7 +33,6 @@ from tabmkit.tables.splits import find_time, group_indices, time_ranks
 from tabmkit.tables.streaming import UnsampledRows
 from tabmkit.tables.support import with_support
 from tabmkit.tables.target import check_target_length, has_label
-from tabmkit.tables.validation import validation_named
 from tabmkit.tables.weights import read_weights
 
 # For folds that were not asked for, the table must hold the largest group this many times.

@@ -103,14 +103,10 @@ class Text:
         encoded = self.array.dictionary_encode(null_encoding="encode")
         return Distinct(encoded.dictionary.to_pylist(), np.from_dlpack(encoded.indices))
 
-    def plain_numbers(self) -> Numbers | None:
-        """The cells as floats, if all of them are spelt as a program would."""
-        floats = cast_or_none(self.array, "float64")
-        return None if floats is None else _arrow_numbers(floats)
-
-    def plain_integers(self) -> Numbers | None:
-        integers = cast_or_none(self.array, "int64")
-        return None if integers is None else _arrow_numbers(integers)
+    def plain_numbers(self, kind: str = "float64") -> Numbers | None:
+        """The cells as numbers of this type, if all of them are spelt as a program would."""
+        numbers = cast_or_none(self.array, kind)
+        return None if numbers is None else _arrow_numbers(numbers)
 
     def plain_moments(self) -> Moments | None:
         """The cells as dates, if all of them are in ISO form without a zone."""
@@ -225,7 +221,8 @@ def from_arrow(name: str, array: Any) -> Cells:
         import pyarrow.compute as pc
 
         return from_arrow(name, pc.run_end_decode(array))
-    if "list" in str(kind).partition("<")[0] and is_arrow_number(kind.value_type):
+    of_numbers = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null
+    if "list" in str(kind).partition("<")[0] and any(test(kind.value_type) for test in of_numbers):
         array = _whole(array)
         lengths = _arrow_numbers(array.value_lengths().fill_null(0)).values
         return Vectors(name, _arrow_numbers(array.flatten().cast("float64")).values, lengths)
@@ -249,18 +246,6 @@ def from_arrow(name: str, array: Any) -> Cells:
     if pa.types.is_duration(kind):
         return from_numpy(name, _arrow_ticks(array, "m"))
     return from_values(name, array.to_pylist())
-
-
-def is_arrow_number(kind: Any) -> bool:
-    return str(kind).rstrip("123468") in (
-        "int",
-        "uint",
-        "halffloat",
-        "float",
-        "double",
-        "bool",
-        "null",
-    )
 
 
 def is_arrow_text(kind: Any) -> bool:

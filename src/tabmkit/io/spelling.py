@@ -77,6 +77,12 @@ def dump_spellings(spellings: Mapping[str, Spelling]) -> str:
     return json.dumps(spellings)
 
 
+def annotated(batch: Any, spellings: str, rows_before: int = 0) -> Any:
+    """An Arrow table that carries `dump_spellings`, and its place in its file."""
+    notes = {SPELLING_KEY: spellings, ROWS_BEFORE_KEY: str(rows_before)}
+    return batch.replace_schema_metadata(notes)
+
+
 def load_spellings(dumped: str | bytes | None) -> dict[str, Spelling]:
     return {name: Spelling(*fields) for name, fields in json.loads(dumped or "{}").items()}
 

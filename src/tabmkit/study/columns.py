@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tabmkit.io import read_batches
+from tabmkit.io.files.reading import read_batches
 from tabmkit.io.names import listing, shown
 from tabmkit.io.number_text import read_number
 from tabmkit.io.spelling import (

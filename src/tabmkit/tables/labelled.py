@@ -1,29 +1,28 @@
-"""Training rows from files: all of them, or a sample and a way to stream the others."""
+"""Labelled rows from files: all of them, or a sample and a way to stream the others."""
 
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
-from tabmkit.io.files.reading import Paths, TableFiles
+from tabmkit.io.files.folders import Paths, find_partitions
+from tabmkit.io.files.reading import TableFiles
 from tabmkit.io.files.several import joined
 from tabmkit.io.names import find_column
-from tabmkit.io.spelling import level_of
+from tabmkit.io.spelling import fold, level_of
+from tabmkit.tables.kinds.base import validation_named
 from tabmkit.tables.memory import footprint, memory_for_a_table
 from tabmkit.tables.sampling import Sampler
 from tabmkit.tables.schema import declared_positions
 from tabmkit.tables.streaming import UnsampledRows, can_be_read_again, cells_located
 from tabmkit.tables.target import infer_task
-from tabmkit.tables.validation import read_validation
 from tabmkit.tables.weights import read_weights
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
 
 ARFF_WEIGHTS = "{weight}"
 
@@ -65,13 +64,13 @@ class Roles:
     def not_features(self) -> list[str]:
         return self.targets + self.dropped + self.group + self.weight
 
-    def X(self, frame: "pd.DataFrame") -> "pd.DataFrame":
+    def X(self, frame: pd.DataFrame) -> pd.DataFrame:
         X = frame.drop(columns=self.not_features, errors="ignore")
         if X.columns.empty:
             raise ValueError("No column is left to predict from. Keep one besides the target.")
         return X
 
-    def y(self, frame: "pd.DataFrame") -> Any:
+    def y(self, frame: pd.DataFrame) -> Any:
         return frame[self.targets if len(self.targets) > 1 else self.targets[0]]
 
 
@@ -79,7 +78,7 @@ class Roles:
 class Labelled:
     files: TableFiles
     task: str
-    X: "pd.DataFrame"
+    X: pd.DataFrame
     y: Any
     given: dict[str, Any]  # what else `fit` needs, such as groups, weights and unsampled rows
     rows: np.ndarray | None  # where each row stands in the files, unless all are here
@@ -87,7 +86,7 @@ class Labelled:
     def with_validation(self, source: Paths | None, roles: Roles) -> "Labelled":
         if source is None:
             return self
-        validation = read_validation(source, self.files, roles.targets, roles.weight)
+        validation = _read_validation(source, self.files, roles.targets, roles.weight)
         return replace(self, given=self.given | validation)
 
     def cells_located(self) -> AbstractContextManager[None]:
@@ -128,7 +127,7 @@ def read_labelled(
     return _labelled(files, roles, task, [table], categorical_features, unsampled)
 
 
-def _all_fit(batches: Iterator["pa.Table"], held: list["pa.Table"], room: float) -> bool:
+def _all_fit(batches: Iterator[pa.Table], held: list[pa.Table], room: float) -> bool:
     """Moves batches into `held` until there is no more, or no more room."""
     room -= footprint(held[0])
     while room >= 0 and (batch := next(batches, None)) is not None:
@@ -137,7 +136,7 @@ def _all_fit(batches: Iterator["pa.Table"], held: list["pa.Table"], room: float)
     return room >= 0
 
 
-def _emptying(batches: list["pa.Table"]) -> Iterator["pa.Table"]:
+def _emptying(batches: list[pa.Table]) -> Iterator[pa.Table]:
     while batches:
         yield batches.pop(0)
 
@@ -146,7 +145,7 @@ def _labelled(
     files: TableFiles,
     roles: Roles,
     task: str | None,
-    batches: list["pa.Table"],
+    batches: list[pa.Table],
     categorical_features: Any,
     unsampled: UnsampledRows | None = None,
 ) -> Labelled:
@@ -179,10 +178,8 @@ def _declared(columns: list[str], roles: Roles, categorical_features: Any) -> li
     return []
 
 
-def _labels_as_written(y: "pd.Series", labels: "pa.ChunkedArray", files: TableFiles) -> "pd.Series":
+def _labels_as_written(y: pd.Series, labels: pa.ChunkedArray, files: TableFiles) -> pd.Series:
     """Text becomes numbers or booleans only if a prediction would write those as the file does."""
-    import pandas as pd
-    import pyarrow as pa
 
     if y.hasnans:  # The fit refuses these.
         return y
@@ -200,3 +197,28 @@ def _labels_as_written(y: "pd.Series", labels: "pa.ChunkedArray", files: TableFi
     # Files that were joined may spell one class both 1 and 1.0.
     are_joined = len(set(values)) == len(set(map(level_of, written))) < len(written)
     return y if are_joined or list(map(str, values)) == written else texts
+
+
+def _read_validation(
+    source: Paths, like: TableFiles, targets: list[str], weight: list[str]
+) -> dict[str, Any]:
+    """Keywords of `fit`. Cells stay text, to be read as those of the training rows were."""
+    with validation_named():
+        files = TableFiles(source, like.encoding, like.decimal, like.day_first)
+        files.partitions, files.weights = find_partitions(files.sources), like.weights
+        table = joined(list(files.annotated_batches()))
+        if not table.num_rows:
+            raise ValueError("The table has a header but no rows. Give one with labelled rows.")
+        names = table.column_names
+        given = {"X_val": table, "y_val": table.select([find_column(n, names) for n in targets])}
+        if like.weights in names:
+            weights = read_weights(table.select([like.weights]))
+            given["X_val"] = table.drop_columns(like.weights)
+            return given | ({"sample_weight_val": weights} if (weights != 1).any() else {})
+        if weight and fold(weight[0]) in map(fold, names):
+            weights = read_weights(table.select([find_column(weight[0], names)]))
+            return given | {"sample_weight_val": weights}
+    if weight:
+        message = f"The validation rows have no column {weight[0]!r}, so they all weigh the same."
+        warnings.warn(message, stacklevel=2)
+    return given

@@ -2,10 +2,8 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    import pyarrow as pa
+import pyarrow as pa
 
 # A fit holds each cell as a frame's, as a typed one, as a fold's and as a network's input.
 BYTES_PER_CELL = 36
@@ -13,7 +11,7 @@ SHARE_OF_MEMORY = 0.5
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def footprint(batch: "pa.Table") -> int:
+def footprint(batch: pa.Table) -> int:
     return batch.nbytes + BYTES_PER_CELL * batch.num_rows * batch.num_columns
 
 

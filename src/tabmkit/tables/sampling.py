@@ -1,14 +1,12 @@
 """A random sample of bounded size from batches of rows, in one pass."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from tabmkit.io.files.several import joined
 from tabmkit.io.names import MAX_CLASSES
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 SAMPLE_CELLS = 10_000_000
 SAMPLE_BYTES = 200_000_000
@@ -29,7 +27,7 @@ class Sampler:
         self.first_rows: dict[Any, int] | None = {}  # None: too many values to be classes
         self.firsts: list[pa.Table] = []  # those rows, in the same order
 
-    def add(self, batch: "pa.Table") -> None:
+    def add(self, batch: pa.Table) -> None:
         if batch.num_rows:
             row_bytes = max(batch.nbytes // batch.num_rows, 1)
             size = min(SAMPLE_CELLS // batch.num_columns, SAMPLE_BYTES // row_bytes)
@@ -44,7 +42,7 @@ class Sampler:
         if len(self.rows) > 1.25 * self.size:
             self._thin_out()
 
-    def sample(self, *, with_every_class: bool) -> tuple["pa.Table", np.ndarray]:
+    def sample(self, *, with_every_class: bool) -> tuple[pa.Table, np.ndarray]:
         """The rows in the order of the files, and where each stands in them."""
         self._thin_out()
         (table,) = self.tables
@@ -56,7 +54,7 @@ class Sampler:
         rows, order = np.unique(np.append(self.rows, added), return_index=True)
         return joined([table, joined(self.firsts).take(absent)]).take(order), rows
 
-    def _labels(self, table: "pa.Table") -> list[Any]:
+    def _labels(self, table: pa.Table) -> list[Any]:
         return [str(v) if isinstance(v, list | dict) else v for v in table[self.target].to_pylist()]
 
     def _thin_out(self) -> None:
@@ -67,7 +65,7 @@ class Sampler:
         if len(kept) == self.size:
             self.largest_key = self.keys.max()
 
-    def _note_classes(self, batch: "pa.Table") -> None:
+    def _note_classes(self, batch: pa.Table) -> None:
         if self.first_rows is None or self.target is None:
             return
         values = self._labels(batch)

@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabmkit.io.files.reading import TableFiles, annotated
 from tabmkit.io.frames import as_cells, as_frame
-from tabmkit.io.spelling import MISSING_LEVEL, dump_spellings
+from tabmkit.io.spelling import MISSING_LEVEL, annotated, dump_spellings
 from tabmkit.tables.kinds.base import CellError, rows_renumbered
 from tabmkit.tables.kinds.category import MAX_LEVELS
 from tabmkit.tables.schema import Schema, infer_schema
@@ -27,10 +26,12 @@ from tabmkit.tables.weights import read_weights
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tabmkit.io.files.reading import TableFiles
+
 MOST_COUNTED = 5 * MAX_LEVELS  # values of one column
 
 
-def can_be_read_again(files: TableFiles) -> bool:
+def can_be_read_again(files: "TableFiles") -> bool:
     def is_pipe(path: Path) -> bool:
         return path.exists() and not path.is_file() and not path.is_dir()
 
@@ -41,7 +42,7 @@ def can_be_read_again(files: TableFiles) -> bool:
 
 
 @contextmanager
-def cells_located(files: TableFiles, rows: np.ndarray | None = None) -> Iterator[None]:
+def cells_located(files: "TableFiles", rows: np.ndarray | None = None) -> Iterator[None]:
     """Errors name a cell by its file and its row there. `rows` places a sample in the files."""
     try:
         with rows_renumbered(rows):
@@ -58,7 +59,7 @@ class UnsampledRows:
 
     def __init__(
         self,
-        files: TableFiles,
+        files: "TableFiles",
         sample: "pa.Table",
         sampled_rows: np.ndarray,
         n_table_rows: int,
@@ -74,8 +75,8 @@ class UnsampledRows:
         self.spellings = dump_spellings(files.survey(sample))
         with cells_located(files, sampled_rows):
             # The fit counts the sample's rows without those of weight zero.
-            sample = sample.take(self._weighed(annotated(sample, self.spellings, 0))[0])
-        self.split_by = annotated(sample.select(time + group), self.spellings, 0)
+            sample = sample.take(self._weighed(annotated(sample, self.spellings))[0])
+        self.split_by = annotated(sample.select(time + group), self.spellings)
         self.sizes = self._sizes()
 
     def read(
@@ -92,7 +93,7 @@ class UnsampledRows:
                 with cells_located(self.files), self._file_named():
                     rows, weights = self._weighed(batch)
                 batch = batch if len(rows) == batch.num_rows else batch.take(rows)
-                batch = annotated(batch, self.spellings, 0)
+                batch = annotated(batch, self.spellings)
                 if batch.num_rows:
                     with cells_located(self.files, start + rows), self._file_named():
                         y = target.read(batch.select(self.targets))
@@ -111,7 +112,7 @@ class UnsampledRows:
         counts: dict[str, Counter[Any]] = {name: Counter() for name in names}
         groups: dict[tuple[str, Any], set[Any]] = defaultdict(set)
         for batch in self.files.batches() if names else ():
-            batch = annotated(batch, self.spellings, 0)
+            batch = annotated(batch, self.spellings)
             batch = batch.take(self._weighed(batch)[0]) if self.weight else batch
             frame, of_rows = as_frame(batch), self._groups(batch) if self.group else None
             for name, found in counts.items():

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tabmkit.io import read_table
-from tabmkit.io.files.reading import TableFiles
+from tabmkit.io.files.reading import TableFiles, read_table
 from tabmkit.tables.labelled import Roles, read_labelled
 
 HEADER = """@relation r % a comment

@@ -11,8 +11,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from pyarrow import feather
 
-from tabmkit.io import read_batches, read_table, write_batches
-from tabmkit.io.files.reading import TableFiles
+from tabmkit.io.files.reading import TableFiles, read_batches, read_table
+from tabmkit.io.files.writing import write_batches
 from tabmkit.io.frames import as_cells
 from tabmkit.tables import infer_schema
 from tabmkit.tables.labelled import Roles, read_labelled
@@ -42,7 +42,8 @@ def test_periods_and_intervals_are_read_as_in_pandas(tmp_path, suffix):
     assert_read_alike(frame, read_table(path), next(read_batches(path)), pa.table(frame))
     # Only in a new process has pandas not yet taught Arrow its types.
     copy = (
-        "import sys; from tabmkit.io import *; batch = next(read_batches(sys.argv[1])); "
+        "import sys; from tabmkit.io.files.reading import *; "
+        "from tabmkit.io.files.writing import *; batch = next(read_batches(sys.argv[1])); "
         "write_batches([dict(zip(batch.column_names, batch.columns))])"
     )
     written = subprocess.check_output([sys.executable, "-c", copy, path], text=True)

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from tabmkit.io import read_batches, read_table
+from tabmkit.io.files.reading import read_batches, read_table
 
 ROWS = pd.DataFrame(
     {"x": [1, 2, 3], "year": [2023, 2024, 2024], "region": ["a/b c", None, "north"]}

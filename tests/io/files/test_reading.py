@@ -14,9 +14,10 @@ import pytest
 from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
-from tabmkit.io import find_column, read_batches, read_table
 from tabmkit.io.files import delimited
+from tabmkit.io.files.reading import read_batches, read_table
 from tabmkit.io.files.sources import Source
+from tabmkit.io.names import find_column
 from tabmkit.tables import infer_schema
 
 CLEAN = """code,price,share,city,day

@@ -5,7 +5,7 @@ import pytest
 import xlsxwriter
 from numpy.testing import assert_array_equal
 
-from tabmkit.io import read_batches, read_table
+from tabmkit.io.files.reading import read_batches, read_table
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pytest
 
 from tabmkit.atomic import atomic_path
-from tabmkit.io import read_batches, write_batches
+from tabmkit.io.files.reading import read_batches
+from tabmkit.io.files.writing import write_batches
 
 IDS = ["007", "1e5", "1.10", "NA", '=HYPERLINK("x")', "a,\tb\nc", "x\ry", "<r>é</r>", "9" * 20]
 SUFFIXES = [".csv", ".tsv", ".csv.gz", ".jsonl", ".parquet", ".feather", ".xlsx"]

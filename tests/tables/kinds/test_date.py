@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from tabmkit import read_table
-from tabmkit.io import read_batches
+from tabmkit.io.files.reading import read_batches
 from tabmkit.tables import infer_schema
 from tabmkit.tables.kinds import date
 

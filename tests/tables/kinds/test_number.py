@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from tabmkit import read_table
-from tabmkit.io import read_batches
 from tabmkit.io.files import delimited
+from tabmkit.io.files.reading import read_batches
 from tabmkit.tables import Target, infer_schema, infer_target
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -34,11 +34,6 @@ def is_true(flags: Any) -> np.ndarray:
     return np.concatenate([np.empty(0, np.uint8), *chunks]).astype(bool)
 
 
-def text_table(names: Sequence[str], rows: Sequence[Sequence[str | None]]) -> Any:
-    columns = list(zip(*rows, strict=True)) if rows else [()] * len(names)
-    return pa.Table.from_arrays([text_array(column) for column in columns], names=list(names))
-
-
 def check_cell_lengths(table: Any) -> None:
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_large_string(column.type):

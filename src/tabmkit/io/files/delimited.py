@@ -10,7 +10,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.csv
 
-from tabmkit.io.files.arrays import check_cell_lengths, text_table
+from tabmkit.io.files.arrays import check_cell_lengths, text_array
 from tabmkit.io.files.layout import (
     HEAD_ROWS,
     check_last_rows,
@@ -70,7 +70,7 @@ def read_delimited(source: Source, delimiter: str) -> Generator[Any, None, None]
         if head and _DECLARATION.fullmatch(head[0][1]):
             rows[0] = []
         position, names = find_header(rows, label)
-        yield (last := text_table(names, []))
+        yield (last := pa.table([text_array([])] * len(names), names))
         block = head[position + 1 :] + _block(records)
         while block:
             try:

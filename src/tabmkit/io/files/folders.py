@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import warnings
+from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from urllib.parse import unquote
 
 from tabmkit.io.files.sources import COMPRESSORS, FORMAT_OF_SUFFIX
 from tabmkit.io.names import listing
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _WILDCARD = re.compile(r"[*?[]")
 _PARTITION = re.compile(r"([^=]+)=(.*)")

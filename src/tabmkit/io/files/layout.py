@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -22,17 +22,12 @@ _SAMPLE_ROWS, _SAMPLE_COLUMNS = 10, 50
 _TOTAL_WORDS = {"total", "totals", "grand total", "sum", "subtotal"}
 
 
-class Header(NamedTuple):
-    position: int  # among the rows that were searched
-    names: list[str]
-
-
 def is_blank(row: Row) -> bool:
     return not "".join(row).strip()
 
 
-def find_header(rows: Sequence[Row], label: str) -> Header:
-    """The first row that names most columns; titles and notes above it fill few of them."""
+def find_header(rows: Sequence[Row], label: str) -> tuple[int, list[str]]:
+    """The position and names of the first row that names most columns. Titles fill few of them."""
     filled = {at: _filled(row) for at, row in enumerate(rows) if not is_blank(row)}
     if not filled:
         raise ValueError(f"{label} is empty. A table needs a header and rows.")
@@ -75,7 +70,7 @@ def find_header(rows: Sequence[Row], label: str) -> Header:
             "each column a name in it.",
             stacklevel=2,
         )
-    return Header(position, names)
+    return position, names
 
 
 def _commonest(widths: list[int]) -> int:

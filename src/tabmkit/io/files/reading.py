@@ -1,31 +1,30 @@
 """Read a table from a file: whole, as a pandas frame, or in batches of Arrow tables."""
 
-import os
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from typing import IO, TYPE_CHECKING, Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from tabmkit.io.cells import as_series, is_pandas_type
-from tabmkit.io.files.folders import find_files, find_partitions
+from tabmkit.io.files.arff import read_arff
+from tabmkit.io.files.arrays import text_array
+from tabmkit.io.files.columnar import read_columnar
+from tabmkit.io.files.conversion import converted
+from tabmkit.io.files.delimited import find_delimiter, read_delimited
+from tabmkit.io.files.folders import Paths, find_files, find_partitions
+from tabmkit.io.files.json_lines import read_json
 from tabmkit.io.files.several import SameColumns, joined
 from tabmkit.io.files.sources import Source, open_source
-from tabmkit.io.spelling import (
-    ROWS_BEFORE_KEY,
-    SPELLING_KEY,
-    UNNAMED,
-    Spelling,
-    dump_spellings,
-    fold,
-)
+from tabmkit.io.files.survey import survey
+from tabmkit.io.spelling import SPELLING_KEY, UNNAMED, Spelling, annotated, dump_spellings, fold
 
 if TYPE_CHECKING:
     import pandas as pd
-    import pyarrow as pa
 
 # Formats whose cells have no types of their own, or only some.
 _UNTYPED = ("csv", "tsv", "xlsx")
-
-Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 def read_table(
@@ -75,7 +74,7 @@ def read_batches(
     encoding: str | None = None,
     decimal: str | None = None,
     day_first: bool | None = None,
-) -> Generator["pa.Table", None, None]:
+) -> Generator[pa.Table, None, None]:
     """Read a file for prediction, a few megabytes at a time, without importing pandas.
 
     Yields at least one Arrow table (without rows, if the file has none), all with the same
@@ -87,12 +86,6 @@ def read_batches(
     # A model trained on a folder needs its columns for a single file of it too.
     files.partitions = find_partitions(files.sources)
     yield from files.annotated_batches()
-
-
-def annotated(batch: "pa.Table", spellings: str, rows_before: int) -> "pa.Table":
-    return batch.replace_schema_metadata(
-        {SPELLING_KEY: spellings, ROWS_BEFORE_KEY: str(rows_before)}
-    )
 
 
 class TableFiles:
@@ -114,12 +107,13 @@ class TableFiles:
         self.labels: list[str] = []
         self.starts: list[int] = []  # how many rows come before each file
 
-    def batches(self) -> Generator["pa.Table", None, None]:
+    def batches(self) -> Generator[pa.Table, None, None]:
         """At least one from each file, with text left as text."""
         self.labels, self.starts, n_rows = [], [], 0
         columns = SameColumns()
         for source, partition in zip(self.sources, self.partitions, strict=True):
-            with _opened(source, self.encoding, self.weights) as (file, self.delimiter, batches):
+            # Windows cannot remove a temporary copy while its reader has it open.
+            with open_source(source, self.encoding) as file, closing(self._read(file)) as batches:
                 self.is_untyped = file.format in _UNTYPED
                 self.labels.append(file.label)
                 self.starts.append(n_rows)
@@ -129,7 +123,7 @@ class TableFiles:
                     is_alone = len(self.sources) == 1
                     yield batch if is_alone else columns.conform(batch, file, self.delimiter)
 
-    def annotated_batches(self) -> Generator["pa.Table", None, None]:
+    def annotated_batches(self) -> Generator[pa.Table, None, None]:
         """As `read_batches` describes them."""
         spellings, n_rows = "", 0
         with closing(self.batches()) as batches:
@@ -142,28 +136,30 @@ class TableFiles:
         if not n_rows:
             yield batch
 
-    def _with_partition(self, batch: "pa.Table", partition: dict[str, str | None]) -> "pa.Table":
-        import pyarrow as pa
+    def _read(self, file: Source) -> Generator[pa.Table, None, None]:
+        self.delimiter = find_delimiter(file) if file.format in ("csv", "tsv") else ""
+        if self.delimiter:
+            return read_delimited(file, self.delimiter)
+        if file.format == "arff":
+            return read_arff(file, self.weights)
+        if file.format == "xlsx":
+            from tabmkit.io.files.workbook import read_workbook  # which loads a library of its own
 
-        from tabmkit.io.files.arrays import text_array
+            return read_workbook(file)
+        return read_json(file) if file.format in ("json", "jsonl") else read_columnar(file)
 
+    def _with_partition(self, batch: pa.Table, partition: dict[str, str | None]) -> pa.Table:
         for name, value in partition.items():
             if fold(name) not in map(fold, batch.column_names):
                 self.from_folders.add(name)
                 batch = batch.append_column(name, pa.repeat(text_array([value])[0], batch.num_rows))
         return batch
 
-    def survey(self, table: "pa.Table") -> dict[str, Spelling]:
-        from tabmkit.io.files.survey import survey
-
+    def survey(self, table: pa.Table) -> dict[str, Spelling]:
         return survey(table, self.delimiter, self.decimal, self.day_first)
 
-    def frame(self, batches: list["pa.Table"], as_written: Sequence[str] = ()) -> "pd.DataFrame":
+    def frame(self, batches: list[pa.Table], as_written: Sequence[str] = ()) -> "pd.DataFrame":
         """Empties `batches`, so that each column's text is freed once it is converted."""
-        import pyarrow as pa
-
-        from tabmkit.io.files.conversion import converted
-
         table = joined(batches)
         batches.clear()
         spellings = self.survey(table)
@@ -184,51 +180,8 @@ class TableFiles:
         return frame
 
 
-@contextmanager
-def _opened(
-    source: Any, encoding: str | None, weights: str
-) -> Iterator[tuple[Source, str, Iterator[Any]]]:
-    """The file, its delimiter if it has one, and its batches."""
-    with open_source(source, encoding) as file:
-        try:
-            delimiter = ""
-            if file.format in ("csv", "tsv"):
-                from tabmkit.io.files.delimited import find_delimiter
-
-                delimiter = find_delimiter(file)
-            # Windows cannot remove a temporary copy while its reader has it open.
-            with closing(_batches(file, delimiter, weights)) as batches:
-                yield file, delimiter, batches
-        except UnicodeError:
-            raise ValueError(
-                f"{file.label} is not {encoding or 'UTF-8'} text. Name its encoding with "
-                "--encoding or read_table(encoding=...): Windows writes cp1252 or utf-16."
-            ) from None
-
-
-def _batches(file: Source, delimiter: str, weights: str) -> Generator[Any, None, None]:
-    # Each format's reader is imported on use, so that none pays for another's library.
-    if delimiter:
-        from tabmkit.io.files.delimited import read_delimited
-
-        return read_delimited(file, delimiter)
-    if file.format == "arff":
-        from tabmkit.io.files.arff import read_arff
-
-        return read_arff(file, weights)
-    if file.format == "xlsx":
-        from tabmkit.io.files.workbook import read_workbook as read
-    elif file.format in ("json", "jsonl"):
-        from tabmkit.io.files.json_lines import read_json as read
-    else:
-        from tabmkit.io.files.columnar import read_columnar as read
-    return read(file)
-
-
 def _to_pandas(columns: dict[str, Any]) -> "pd.DataFrame":
     import pandas as pd
-    import pyarrow as pa
-    import pyarrow.compute as pc
 
     def series(column: Any) -> Any:
         if is_pandas_type(column.type):

@@ -1,20 +1,18 @@
 """Several files as one table: holding them to the same columns."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pyarrow as pa
 
 from tabmkit.io.files.sources import Source
 from tabmkit.io.names import listing, locate
 from tabmkit.io.spelling import fold
 
-if TYPE_CHECKING:
-    import pyarrow as pa
 
-
-def joined(batches: list["pa.Table"]) -> "pa.Table":
+def joined(batches: list[pa.Table]) -> pa.Table:
     """A column of whole numbers in one file and of fractions in another becomes the latter."""
-    import pyarrow as pa
 
-    def stamps(batch: "pa.Table") -> dict[int, Any]:
+    def stamps(batch: pa.Table) -> dict[int, Any]:
         return {
             at: kind for at, kind in enumerate(batch.schema.types) if pa.types.is_timestamp(kind)
         }
@@ -22,7 +20,7 @@ def joined(batches: list["pa.Table"]) -> "pa.Table":
     # Arrow would choose the finest unit, but nanoseconds end in the year 2262.
     coarse = {at for batch in batches for at, kind in stamps(batch).items() if kind.unit != "ns"}
 
-    def widened(batch: "pa.Table") -> "pa.Table":
+    def widened(batch: pa.Table) -> pa.Table:
         for at, kind in stamps(batch).items():
             if at in coarse and kind.unit == "ns":
                 column = batch.column(at).cast(pa.timestamp("us", kind.tz), safe=False)
@@ -48,9 +46,7 @@ class SameColumns:
     def __init__(self) -> None:
         self.first: Source | None = None
 
-    def conform(self, batch: "pa.Table", file: Source, delimiter: str) -> "pa.Table":
-        import pyarrow as pa
-
+    def conform(self, batch: pa.Table, file: Source, delimiter: str) -> pa.Table:
         kind = f"text separated by {delimiter!r}" if delimiter else file.format
         if self.first is None:
             self.first, self.kind = file, kind
@@ -82,8 +78,6 @@ class SameColumns:
         return locate(list(self.types), names)
 
     def _typed(self, name: str, column: Any, file: Source) -> Any:
-        import pyarrow as pa
-
         if column.null_count == len(column):
             return pa.nulls(len(column))  # Writers give an empty column any type they like.
         if column.type != self.types[name]:

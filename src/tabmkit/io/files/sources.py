@@ -68,31 +68,37 @@ def open_source(source: Any, encoding: str | None) -> Iterator[Source]:
 
         def spooled(stream: IO[bytes]) -> Path:
             path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "table"
-            with stream, full_disk_explained(TEMPORARY_FILE), path.open("wb") as copy:
+            with full_disk_explained(TEMPORARY_FILE), path.open("wb") as copy:
                 shutil.copyfileobj(stream, copy)
             return path
 
         if isinstance(source, str) and source == "-":
-            name, label, path = "", "Standard input", spooled(_Borrowed(sys.stdin.buffer))
+            name, label, path = "", "Standard input", spooled(sys.stdin.buffer)
         elif hasattr(source, "read"):
             if isinstance(source, io.TextIOBase):
                 source, encoding = io.BytesIO(source.read().encode()), None
             name = str(getattr(source, "name", ""))
-            label, path = name or "The file", spooled(_Borrowed(source))
+            label, path = name or "The file", spooled(source)
         else:
             path = _existing(source)
             name, label = path.name, str(source)
             if not path.is_file():  # a pipe, as in <(command)
-                path = spooled(path.open("rb"))
+                path = spooled(stack.enter_context(path.open("rb")))
         suffix = _suffix(path, name)
         if suffix in (*COMPRESSORS, ".zst", ".zip"):
             with damage_explained(label, "compressed"):
                 stream, name = _unpacked(path, suffix, name, label)
-                path = spooled(stream) if stream else path
+                path = spooled(stack.enter_context(stream)) if stream else path
             suffix = _suffix(path, name) if stream else ".xlsx"
         if not path.stat().st_size:
             raise ValueError(f"{label} is empty. A table needs a header and rows.")
-        yield Source(path, label, FORMAT_OF_SUFFIX.get(suffix, "csv"), _codec(encoding))
+        try:
+            yield Source(path, label, FORMAT_OF_SUFFIX.get(suffix, "csv"), _codec(encoding))
+        except UnicodeError:
+            raise ValueError(
+                f"{label} is not {encoding or 'UTF-8'} text. Name its encoding with "
+                "--encoding or read_table(encoding=...): Windows writes cp1252 or utf-16."
+            ) from None
 
 
 class DamagedFile(ValueError):
@@ -112,16 +118,6 @@ def damage_explained(label: str, kind: str) -> Iterator[None]:
             f"{label} is not a readable {kind} file ({detail}). Check that it is complete and "
             "has the right extension."
         ) from error
-
-
-class _Borrowed(io.BytesIO):
-    """The caller's stream, which is theirs to close."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self.stream = stream
-
-    def read(self, size: int | None = -1) -> bytes:
-        return self.stream.read(-1 if size is None else size)
 
 
 def _existing(source: Any) -> Path:

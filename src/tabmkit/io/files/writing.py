@@ -10,7 +10,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import date, datetime
+from datetime import date
 from importlib import import_module
 from itertools import chain
 from pathlib import Path
@@ -18,9 +18,11 @@ from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
 
 from tabmkit.atomic import TEMPORARY_FILE, atomic_path, full_disk_explained
 from tabmkit.io.cells import as_series, is_pandas_type
+from tabmkit.io.files.arrays import number_array, text_array
 from tabmkit.io.files.sources import COMPRESSORS, FORMAT_OF_SUFFIX
 from tabmkit.io.names import shown
 
@@ -151,13 +153,12 @@ def _write_text(batches: Iterable[Batch], file: IO[str], kind: str, escape_formu
 
 
 def _write_columnar(batches: Iterable[Batch], path: Path, kind: str) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet
+    from pyarrow.parquet import ParquetWriter
 
     tables = (pa.table({name: _arrow(column) for name, column in b.items()}) for b in batches)
     first = next(tables)
     new_arrow = pa.ipc.new_stream if path.suffix.lower() == ".arrows" else pa.ipc.new_file
-    opener = pyarrow.parquet.ParquetWriter if kind == "parquet" else new_arrow
+    opener = ParquetWriter if kind == "parquet" else new_arrow
     with path.open("wb") as file, opener(file, first.schema) as writer:
         for table in chain([first], tables):
             writer.write_table(_typed_like(table, first))
@@ -175,10 +176,6 @@ def _typed_like(table: Any, first: Any) -> Any:
 
 
 def _arrow(column: Any) -> Any:
-    import pyarrow as pa
-
-    from tabmkit.io.files.arrays import number_array, text_array
-
     if not isinstance(column, np.ndarray):
         if not pa.types.is_dictionary(column.type):
             return column
@@ -243,7 +240,7 @@ def _write_cell(sheet: Any, row: int, column: int, value: Any, name: str) -> Non
         isinstance(value, float) and math.isfinite(value)
     ):
         sheet.write_number(row, column, _InFull(value))
-    elif isinstance(value, date) and value.year > 1900 and not _has_zone(value):
+    elif isinstance(value, date) and value.year > 1900 and not getattr(value, "tzinfo", None):
         sheet.write_datetime(row, column, value)
     elif len(text := str(value)) > _SHEET_CELL:
         raise ValueError(
@@ -255,7 +252,3 @@ def _write_cell(sheet: Any, row: int, column: int, value: Any, name: str) -> Non
         sheet.write_rich_string(row, column, text[0], text[1], text[2:])
     else:
         sheet.write_string(row, column, text)
-
-
-def _has_zone(value: date) -> bool:
-    return isinstance(value, datetime) and value.tzinfo is not None

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tabmkit.io import read_table
+from tabmkit.io.files.reading import read_table
 from tabmkit.io.names import listing, locate
 from tabmkit.io.spelling import fold
 from tabmkit.study.columns import as_text

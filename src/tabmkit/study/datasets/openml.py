@@ -28,7 +28,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 from tabmkit.atomic import atomic_path
-from tabmkit.io import read_table
+from tabmkit.io.files.reading import read_table
 from tabmkit.study.datasets.dataset import TEST, TRAIN, LoadedTable
 
 SILENT_SECONDS = 60

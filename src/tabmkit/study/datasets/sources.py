@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tabmkit.io import find_column, read_table
-from tabmkit.io.files.reading import TableFiles
+from tabmkit.io.files.reading import TableFiles, read_table
 from tabmkit.io.frames import as_cells
-from tabmkit.io.names import nearest, shown
+from tabmkit.io.names import find_column, nearest, shown
 from tabmkit.io.spelling import Spelling
 from tabmkit.study.datasets.dataset import Dataset, LoadedTable
 from tabmkit.tables import infer_target, infer_task

@@ -55,6 +55,15 @@ def rows_renumbered(rows: np.ndarray | int | None) -> Iterator[None]:
         raise error.renumbered(row) from None
 
 
+@contextmanager
+def validation_named() -> Iterator[None]:
+    """Or a row's number would seem to be that of a training row."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"In the validation rows: {error}") from None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Column:
     """A column that the model does not use, and the base of those that it does.

@@ -97,7 +97,7 @@ class NumberColumn(ParsedColumn):
             )
         if isinstance(cells, Text) and not self.offset and decimal != ",":
             is_open = decimal == "?" or self._doubts(spelling)
-            cells = (cells.plain_integers() if is_open else cells.plain_numbers()) or cells
+            cells = cells.plain_numbers("int64" if is_open else "float64") or cells
         if isinstance(cells, Numbers):
             if self.currency and spelling.currency not in (None, self.currency):
                 raise ValueError(
