@@ -126,6 +126,6 @@ def test_summaries_hold_nothing_of_one_or_two_rows_or_groups(repeats):
     rows = people.loc[people.index.repeat(repeats)]
     schema, table = infer_schema(rows)
     groups = rows.index.to_numpy() if repeats > 1 else None
-    pay, job = fit_profile(schema, table, np.zeros((9, 1)), groups, 3).centres
+    pay, job = fit_profile(schema.used, table, np.zeros((9, 1)), groups, 3).centres
     assert np.isfinite(pay).sum() > 3 and not np.isclose(pay[:, None], people.pay).any()
     assert [schema.used[1].levels[int(code)] for code in job[np.isfinite(job)]] == ["a", "b"]

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from tabmkit import Predictor, TabMClassifier
 from tabmkit.fitting.dataset import read_dataset
 from tabmkit.tables import TypedTable, infer_schema
-from tabmkit.tables.repeats import MOST_BITS, Sketch, hash_rows
+from tabmkit.tables.leaks import MOST_BITS, Sketch, hash_rows
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -15,6 +15,8 @@ from scipy import sparse
 from tabmkit.io import names
 from tabmkit.io.frames import count_rows
 from tabmkit.tables import UNSEEN, Schema, infer_schema
+from tabmkit.tables.leaks import hash_rows
+from tabmkit.threads import using_threads
 
 N = 30
 
@@ -277,3 +279,27 @@ assert not {"pandas", "scipy", "sklearn", "torch"} & set(sys.modules)
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout == b"id,x\na,1.5\nb,2.5\n"
+
+
+@pytest.mark.parametrize("as_array", [False, True])
+def test_a_large_table_reads_alike_on_any_number_of_threads(as_array, monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda only_physical_cores=False: 3)
+    X = np.random.default_rng(0).normal(size=(70_000, 20)).astype(np.float32)
+    X[-1, 17] = np.inf
+    given = X if as_array else pd.DataFrame(X).assign(job=np.where(X[:, 0] > 0, "a", "b"))
+    rows, results = np.arange(70_000)[::-3], []
+    for n_jobs in (1, 3):
+        with using_threads(n_jobs), pytest.warns(UserWarning, match="Infinity in column 'x?17'"):
+            schema, table = infer_schema(given)
+            results.append((schema, schema.fences.tolist(), hash_rows(table, X[:, 0]).tolist()))
+            assert np.array_equal(table.numbers[:-1], X[:-1])
+            assert np.array_equal(table.take(rows).numbers, table.numbers[rows])
+    assert results[0] == results[1]
+
+
+def test_the_fences_of_a_long_column_lie_beyond_its_exact_ends():
+    x = np.random.default_rng(0).uniform(1, 2, 100_000)
+    x[1:12], x[21:32] = 1000, 0.001  # so few that a sample has under half of them
+    ((low, high, least),) = infer_schema(x[:, None])[0].fences
+    assert (low, high, least) == pytest.approx((0.001 - 2.4, 1000 + 2.4, 0.0005), abs=0.05)
+    assert least == 0.0005

@@ -121,7 +121,7 @@ def with_profile(model: Predictor, dataset: Dataset) -> Predictor:
     if len(rows) < floor:
         return replace(model, profile=None)
     y_pred = model.explained_output(sampled(rows.table))
-    profile = fit_profile(model.schema, rows.table, y_pred, rows.groups, floor)
+    profile = fit_profile(model.schema.used, rows.table, y_pred, rows.groups, floor)
     return replace(model, profile=replace(profile, n_rows=dataset.n_rows))
 
 
@@ -140,11 +140,11 @@ def updated_profile(
     )
     profile = old.profile.carried(before, y_pred)
     # A column that the old model ignored is known by the new rows alone.
-    own = fit_profile(model.schema, table, y_pred, dataset.sample.groups, model.min_support)
+    own = fit_profile(model.schema.used, table, y_pred, dataset.sample.groups, model.min_support)
     is_old = np.isin([c.name for c in model.schema.used], [c.name for c in old.schema.used])
     own.centres[is_old], own.shares[is_old] = profile.centres, profile.shares
     profile = replace(profile, centres=own.centres, shares=own.shares)
     if len(rows) >= model.min_support:
         absent = replace(profile, n_rows=round(len(table) * left_out / (1 - left_out)))
-        profile = absent.followed_by(model.schema, table, y_pred)
+        profile = absent.followed_by(model.schema.used, table, y_pred)
     return replace(model, profile=profile)

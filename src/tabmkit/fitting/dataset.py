@@ -26,13 +26,12 @@ from tabmkit.tables import Column, Schema, Target, TypedTable
 from tabmkit.tables.kinds.base import rows_renumbered, validation_named
 from tabmkit.tables.kinds.category import CategoryColumn
 from tabmkit.tables.kinds.text import NO_WORDS
+from tabmkit.tables.leaks import Sketch, hash_rows, warn_of_copies, warn_of_repeats
 from tabmkit.tables.new_levels import grown_schema
-from tabmkit.tables.repeats import Sketch, hash_rows, warn_of_copies, warn_of_repeats
-from tabmkit.tables.screening import merge_untidy_levels
 from tabmkit.tables.splits import find_time, group_indices, time_ranks
 from tabmkit.tables.streaming import UnsampledRows
-from tabmkit.tables.support import with_support
 from tabmkit.tables.target import check_target_length, has_label
+from tabmkit.tables.thinning import merge_untidy_levels, with_support
 from tabmkit.tables.weights import read_weights
 
 # For folds that were not asked for, the table must hold the largest group this many times.

@@ -9,8 +9,8 @@ from tabmkit.fitting.dataset import Dataset, Fold, Sample
 from tabmkit.fitting.plan import holdout
 from tabmkit.runtime import Predictor
 from tabmkit.tables import Schema
+from tabmkit.tables.leaks import Sketch, hash_rows
 from tabmkit.tables.new_levels import without_new_levels
-from tabmkit.tables.repeats import Sketch, hash_rows
 
 HELD_OUT_SHARE_OF_NEW, HELD_OUT_SHARE_OF_ALL = 0.4, 0.05
 LEAST_HELD_OUT, MOST_HELD_OUT = 20, 2000

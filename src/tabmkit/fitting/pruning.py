@@ -13,7 +13,7 @@ from tabmkit.fitting.scoring import choose_metric, loss_metric, model_metric
 from tabmkit.objectives.metrics import Metric
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.pipeline import Pipeline
-from tabmkit.tables.repeats import Sketch, hash_rows, warn_of_repeats
+from tabmkit.tables.leaks import Sketch, hash_rows, warn_of_repeats
 
 
 def prune_model(

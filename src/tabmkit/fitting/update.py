@@ -44,9 +44,9 @@ from tabmkit.network.spec import Network
 from tabmkit.objectives.objective import LOG, Objective, get_objective, log_scaling
 from tabmkit.runtime import Predictor, carry
 from tabmkit.runtime.pipeline import Pipeline
-from tabmkit.tables.drift import fit_fences
+from tabmkit.tables.leaks import warn_of_repeats
 from tabmkit.tables.new_levels import without_new_levels
-from tabmkit.tables.repeats import warn_of_repeats
+from tabmkit.tables.profile import fit_fences
 from tabmkit.training.budget import Budget
 
 # If fewer of all rows than this are absent, the update counts as given them all.

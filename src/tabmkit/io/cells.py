@@ -1,6 +1,7 @@
 """One column's cells, in one of five forms, whichever library they came from."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from tabmkit.io.spelling import is_null
 # pandas' periods and intervals in Arrow, which without pandas are bare integers and pairs.
 _NAME, _DETAILS = b"ARROW:extension:name", b"ARROW:extension:metadata"
 _PERIOD, _INTERVAL = "pandas.period", "pandas.interval"
+FIRST_CELLS = 20  # are enough to see whether a column holds lists
 
 
 class NestedCellError(ValueError, TypeError):
@@ -160,6 +162,21 @@ def as_vector(cell: Any) -> np.ndarray | None:
 
 
 Cells = Distinct | Numbers | Moments | Text | Vectors
+
+
+def first_values(cells: Cells) -> list[Any]:
+    """Of text or Python values; none for the other forms."""
+    if isinstance(cells, Text):
+        return cells.array.drop_null()[:FIRST_CELLS].to_pylist()
+    return cells.values[:FIRST_CELLS] if isinstance(cells, Distinct) else []
+
+
+def is_collection(value: Any) -> bool:
+    return hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping)
+
+
+def may_be_list(cell: Any) -> bool:
+    return cell.lstrip()[:1] == "[" if isinstance(cell, str) else is_collection(cell)
 
 
 def from_values(name: str, values: list[Any]) -> Cells:

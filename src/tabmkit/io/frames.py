@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabmkit.io.cells import (
+    FIRST_CELLS,
     Cells,
     Text,
     Vectors,
@@ -16,14 +17,24 @@ from tabmkit.io.cells import (
     from_numpy,
     from_pandas,
     from_values,
+    is_collection,
+    may_be_list,
     with_pandas_types,
 )
 from tabmkit.io.names import check_unique, check_width
 from tabmkit.io.spelling import ROWS_BEFORE_KEY, SPELLING_KEY, Spelling, load_spellings
+from tabmkit.threads import run_all, run_in_slices
 
-_FIRST_CELLS = 20
 _STRIP_COLUMNS = 16
-_STRIP_ROWS = 2048
+
+
+class RawColumn(NamedTuple):
+    name: str
+    cells: Cells
+    spelling: Spelling
+
+    def take(self, rows: np.ndarray | None) -> "RawColumn":
+        return self if rows is None else self._replace(cells=self.cells.take(rows))
 
 
 @dataclass(frozen=True)
@@ -36,8 +47,27 @@ class Frame:
     rows_before: int = 0  # in the file, if this is one of its batches
     matrix: np.ndarray | None = None  # the table itself, if it is one array of numbers
 
-    def spelling(self, position: int) -> Spelling:
-        return self.spellings.get(self.names[position], Spelling())
+    def column(self, position: int) -> RawColumn:
+        name = self.names[position]
+        return RawColumn(name, self.cells(position), self.spellings.get(name, Spelling()))
+
+    def take(self, rows: np.ndarray) -> "Frame":
+        return replace(
+            self, n_rows=len(rows), cells=lambda at: self.cells(at).take(rows), matrix=None
+        )
+
+    def map_columns(self, task: Callable[[int, RawColumn], Any], positions: Sequence[int]) -> list:
+        """`task(index in positions, column)` for each, on several threads if the table is large.
+
+        This thread fetches the cells, since pandas is not safe on several, and only a strip of
+        columns at a time, since they may be copies.
+        """
+        results = []
+        for start in range(0, len(positions), _STRIP_COLUMNS):
+            chosen = positions[start : start + _STRIP_COLUMNS]
+            strip = list(enumerate(map(self.column, chosen), start))
+            results += run_all(lambda pair: task(*pair), strip, self.n_rows * len(strip))
+        return results
 
 
 def count_rows(X: Any) -> int:
@@ -59,7 +89,7 @@ def as_frame(X: Any) -> Frame:
     if hasattr(X, "tocsc"):  # before mappings, because a DOK matrix is a dict
         return _from_sparse(X)
     if isinstance(X, Mapping):
-        return _from_columns(X) if X and all(map(_is_column, X.values())) else _from_records([X])
+        return _from_columns(X) if X and all(map(is_collection, X.values())) else _from_records([X])
     if isinstance(X, list | tuple) and X and isinstance(with_names(X[0]), Mapping):
         return _from_records(list(map(with_names, X)))
     X = collected(X)
@@ -86,7 +116,7 @@ def with_names(values: Any) -> Any:
 def is_table(X: Any) -> bool:
     """Whether it has columns, even if only one."""
     if isinstance(X, list | tuple):
-        return bool(X) and (_is_column(X[0]) or isinstance(X[0], Mapping))
+        return bool(X) and (is_collection(X[0]) or isinstance(X[0], Mapping))
     if isinstance(X, Mapping) or hasattr(X, "collect_schema"):
         return True
     if hasattr(X, "__array__") and not hasattr(X, "shape") and not hasattr(X, "null_count"):
@@ -113,8 +143,7 @@ def may_hold_lists(X: Any) -> bool:
         not is_series or is_table(column) or hasattr(column, "tocsc")
     ):
         return False
-    first = python_values(getattr(column, "iloc", column)[:_FIRST_CELLS])
-    return any(c.lstrip()[:1] == "[" if isinstance(c, str) else _is_column(c) for c in first)
+    return any(map(may_be_list, python_values(getattr(column, "iloc", column)[:FIRST_CELLS])))
 
 
 def python_values(column: Any) -> list[Any]:
@@ -124,21 +153,21 @@ def python_values(column: Any) -> list[Any]:
     return list(column)
 
 
-def as_column(argument: str, given: Any, n_rows: int | None = None) -> tuple[str, Cells, Spelling]:
-    """The name, cells and spelling of an argument that holds one value for each row."""
+def as_column(argument: str, given: Any, n_rows: int | None = None) -> RawColumn:
+    """An argument that holds one value for each row."""
     if is_table(given) and not hasattr(given, "tocsc"):
         frame = as_frame(given)
         if len(frame.names) != 1:
             raise ValueError(f"{argument} must be one column, but it has {len(frame.names)}.")
-        name = frame.names[0] if frame.has_names else argument
-        cells, spelling = frame.cells(0), frame.spelling(0)
+        name, cells, spelling = frame.column(0)
+        name = name if frame.has_names else argument
     else:
         name = only_column(given, argument)[0]
         dumped = given.attrs.get(SPELLING_KEY) if is_pandas(given, "Series") else None
         cells, spelling = as_cells(name, given), load_spellings(dumped).get(name, Spelling())
     if n_rows is not None:
         check_length(argument, count_cells(cells), n_rows)
-    return name, cells, spelling
+    return RawColumn(name, cells, spelling)
 
 
 def count_cells(cells: Cells) -> int:
@@ -184,10 +213,6 @@ def _is_beyond_arrow(column: Any) -> bool:
     """A Polars column that Arrow cannot take. It would get memory addresses for objects."""
     is_polars = isinstance(column, getattr(sys.modules.get("polars"), "Series", ()))
     return is_polars and str(column.dtype) in ("Object", "Int128", "UInt128")
-
-
-def _is_column(value: Any) -> bool:
-    return hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping)
 
 
 def _named(labels: Sequence[Any], prefix: str = "") -> list[str]:
@@ -276,7 +301,7 @@ def _from_array(X: Any) -> Frame:
 
 
 def _from_lists(rows: Sequence[Any]) -> np.ndarray:
-    widths = [len(row) for row in rows if _is_column(row)]
+    widths = [len(row) for row in rows if is_collection(row)]
     for row, width in enumerate(widths):
         if width != widths[0]:
             raise ValueError(
@@ -304,8 +329,7 @@ def _strip_reader(array: np.ndarray) -> Callable[[int], np.ndarray]:
 
 def copy_by_blocks(source: np.ndarray, out: np.ndarray) -> np.ndarray:
     """Copy between memory orders in blocks that fit the cache."""
-    for start in range(0, len(source), _STRIP_ROWS):
-        out[start : start + _STRIP_ROWS] = source[start : start + _STRIP_ROWS]
+    run_in_slices(lambda rows: np.copyto(out[rows].T, source[rows].T), *source.shape)
     return out
 
 

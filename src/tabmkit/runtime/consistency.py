@@ -41,7 +41,7 @@ def check_model(model: Model) -> None:
     _need(abs(total_weight - 1) < 1e-6, "the sum of weights")
     if model.background is not None:
         _check_background(model, *model.background[:2])
-    _need(model.profile is None or model.profile.fits(schema, n_outputs), "the profile")
+    _need(model.profile is None or model.profile.fits(schema.used, n_outputs), "the profile")
     checked_threshold(model.decision_threshold, target)
     if (calibration := model.calibration) is not None:
         if (classes := calibration.classes) is not None:

@@ -11,7 +11,6 @@ import numpy as np
 from tabmkit.io.names import shown, the_columns
 from tabmkit.runtime.model import Model
 from tabmkit.tables import UNSEEN, Column, TypedTable
-from tabmkit.tables.drift import ROWS_TO_JUDGE, is_sudden
 from tabmkit.tables.kinds.category import CategoryColumn
 from tabmkit.tables.kinds.number import NumberColumn
 from tabmkit.tables.profile import (
@@ -20,9 +19,11 @@ from tabmkit.tables.profile import (
     N_BINS,
     OTHER,
     PREDICTED_ROWS,
+    ROWS_TO_JUDGE,
     UNSEEN_LEVEL,
     Profile,
     binned,
+    is_sudden,
     moments,
     sampled,
     shares_of,

@@ -31,8 +31,8 @@ from tabmkit.runtime.model_file import read_model, write_model
 from tabmkit.runtime.noise import CONSTANT_NOISE, NoiseModel
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.runtime.shapley import Shapley
+from tabmkit.tables.leaks import hash_rows, warn_of_repeats
 from tabmkit.tables.profile import Profile, fit_profile, sampled
-from tabmkit.tables.repeats import hash_rows, warn_of_repeats
 from tabmkit.tables.typed import TypedTable
 
 if TYPE_CHECKING:
@@ -467,7 +467,7 @@ class Predictor(Model):
         if X is None or not len(table := self.schema.read(X, warn=False)):
             raise ValueError(drift.NO_PROFILE if X is None else "The reference has no rows.")
         y_pred = self.explained_output(sampled(table))
-        return fit_profile(self.schema, table, y_pred, None, self.min_support)
+        return fit_profile(self.schema.used, table, y_pred, None, self.min_support)
 
     def explain(self, X: Any, output: Any = None) -> explanation.Explanation:
         """Give each row's reasons: how far each column moves its prediction from the mean one.

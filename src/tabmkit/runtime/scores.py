@@ -101,7 +101,7 @@ def _levels(X: Any, by: Any, floor: int) -> tuple[str | None, dict[str, np.ndarr
     frame = as_frame(X)
     if isinstance(by, str):
         (at,) = locate([by], frame.names)
-        name, cells, spelling = frame.names[at], frame.cells(at), frame.spelling(at)
+        name, cells, spelling = frame.column(at)
     else:
         name, cells, spelling = as_column("by", by, frame.n_rows)
     with warnings.catch_warnings(action="ignore"):

@@ -51,7 +51,7 @@ def find_knots(names: Sequence[str], y: np.ndarray) -> tuple[float, ...]:
 def check_not_survival(names: Sequence[str], y: np.ndarray, is_structured: bool) -> None:
     """Two regressions would take a censored time for the time of the event."""
     is_flag = np.isin(y, (0, 1)).all(axis=0)
-    if len(names) != 2 or is_flag.sum() != 1 or y.min() < 0:
+    if is_flag.sum() != 1 or y.min() < 0:
         return
     advice = (
         "For a time to an event, use TabMSurvival, or tabmkit fit --target TIME --event COLUMN."

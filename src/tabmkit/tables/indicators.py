@@ -61,6 +61,9 @@ class Tags(NamedTuple):
     name: str  # of their column
     rows: list[Any]  # each a collection of tags, or None
 
+    def take(self, rows: np.ndarray | None) -> "Tags":
+        return self if rows is None else self._replace(rows=[self.rows[row] for row in rows])
+
     def labels(self) -> tuple[str, ...]:
         found = {exact_level(tag) for row in self.rows if row is not None for tag in row} - {""}
         if not 2 <= len(found) <= MAX_CLASSES:

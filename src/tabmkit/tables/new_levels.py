@@ -1,9 +1,8 @@
 """A schema that knows what further rows bring: levels, words, a date's cycles, and columns that
 were ignored. Whatever the old schema read keeps its place and its code."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count, islice, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from tabmkit.io.cells import Cells
 from tabmkit.io.date_text import NO_DATE
 from tabmkit.io.frames import as_frame
 from tabmkit.io.spelling import Spelling
-from tabmkit.tables.drift import NO_FENCES
 from tabmkit.tables.kinds.base import Column, rows_renumbered
 from tabmkit.tables.kinds.category import CategoryColumn
 from tabmkit.tables.kinds.date import DateColumn, cycles_in
@@ -43,15 +41,15 @@ def grown_schema(
     for position, column in enumerate(schema.columns):
         if (at := places.get(column.name)) is None or column.kind == "number":
             continue
-        cells = frame.cells(at) if rows is None else frame.cells(at).take(rows)
+        _, cells, spelling = frame.column(at).take(rows)
         with rows_renumbered(rows):
-            new = _grown(column, cells, frame.spelling(at))
+            new = _grown(column, cells, spelling)
             if column.kind == "ignored":
                 kinds = {"as_category": position in categories}
                 is_text = None if text_features is None else position in texts
-                new = infer_column(column.name, cells, frame.spelling(at), as_text=is_text, **kinds)
+                new = infer_column(column.name, cells, spelling, as_text=is_text, **kinds)
         columns[position] = column if new.kind == "ignored" else new
-    return placed(schema, columns, schema)
+    return schema.with_columns(columns, older=schema)
 
 
 def _grown(column: Column, cells: Cells, spelling: Spelling) -> Column:
@@ -65,24 +63,6 @@ def _grown(column: Column, cells: Cells, spelling: Spelling) -> Column:
         if len(present := moments[moments != NO_DATE]):
             return replace(column, cycles=tuple(dict.fromkeys(column.cycles + cycles_in(present))))
     return column
-
-
-def placed(schema: Schema, columns: Sequence[Column], older: Schema | None) -> Schema:
-    """With these columns, in the places of a `TypedTable` that `older` gave them, and then more."""
-    sizes = (older.n_numbers, len(older.n_levels), len(older.n_tokens)) if older else (0, 0, 0)
-    free, result = dict(zip(("numbers", "codes", "texts"), map(count, sizes), strict=True)), []
-    for at, column in enumerate(columns):
-        slots: dict[str, Any] = {}
-        for part, n in zip(
-            free, (column.n_numbers, len(column.n_levels), column.n_texts), strict=True
-        ):
-            kept = getattr(older.columns[at], part) if older else ()
-            slots[part] = (*kept, *islice(free[part], n - len(kept)))
-        result.append(replace(column, **slots))
-    fences = schema.fences
-    if fences is not None:
-        fences = np.vstack([fences, *[NO_FENCES] * (next(free["numbers"]) - len(fences))])
-    return replace(schema, columns=tuple(result), fences=fences)
 
 
 def without_new_levels(table: TypedTable, older: Schema) -> TypedTable:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tabmkit.tables.kinds.base import CellError, Column
-from tabmkit.tables.kinds.offset import NOT_A_LOGARITHM
+from tabmkit.tables.kinds.base import Column, refuse_rows
+from tabmkit.tables.kinds.offset import refuse_raw_sizes
 from tabmkit.tables.target import Target
 from tabmkit.tables.trend import Trend
 from tabmkit.tables.typed import TypedTable
@@ -20,10 +20,6 @@ class Offsets:
     exposure: Column | None = None
     offset: Column | None = None
     trend: Trend | None = None
-
-    @classmethod
-    def among(cls, columns: tuple[Column, ...], trend: Trend | None) -> "Offsets":
-        return cls(**{c.kind: c for c in columns if c.kind in ("exposure", "offset")}, trend=trend)
 
     def __bool__(self) -> bool:
         return bool(self.slots or self.trend)
@@ -72,15 +68,10 @@ class Offsets:
         """Refuses rows that no rate could explain."""
         if self.offset and target.domain != "real":
             shifts = self.shift(table)[:, 0]
-            if (is_bad := np.abs(shifts) > LARGEST_LOG_OFFSET).any():
-                raise CellError(
-                    f"The offset {self.offset.name!r} is {shifts[is_bad][0]}",
-                    int(is_bad.argmax()),
-                    NOT_A_LOGARITHM,
-                )
-        if self.exposure and (is_bad := (self.size(table)[:, 0] == 0) & y.any(1)).any():
-            raise CellError(
-                f"The exposure {self.exposure.name!r} is zero",
-                int(is_bad.argmax()),
+            refuse_raw_sizes(self.offset.name, shifts, np.abs(shifts) > LARGEST_LOG_OFFSET)
+        if exposure := self.exposure:
+            refuse_rows(
+                (self.size(table)[:, 0] == 0) & y.any(1),
+                lambda _: f"The exposure {exposure.name!r} is zero",
                 "but the target there is not. Correct or drop such rows.",
             )

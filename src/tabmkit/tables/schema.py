@@ -1,27 +1,34 @@
 """The schema: what every column is, learnt once and then used to read any table."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import count, islice, pairwise
 from typing import Any
 
 import numpy as np
 
-from tabmkit.io.cells import Cells, Distinct, Numbers
-from tabmkit.io.frames import Frame, as_frame, copy_by_blocks, is_pandas, with_names
+from tabmkit.io.cells import Cells, Distinct, Numbers, Vectors, first_values, may_be_list
+from tabmkit.io.frames import Frame, RawColumn, as_frame, copy_by_blocks, is_pandas, with_names
 from tabmkit.io.names import MAX_CELL_LENGTH, check_unique, locate, shown, the_columns
 from tabmkit.io.spelling import SPELLING_KEY, Spelling, Unreadable, is_null
-from tabmkit.tables.drift import fit_fences, warn_of_drift
 from tabmkit.tables.kinds import category, date, number, offset, text, vector
-from tabmkit.tables.kinds.base import CellError, Column, rows_renumbered
+from tabmkit.tables.kinds.base import (
+    CellError,
+    Column,
+    loaded_fields,
+    rows_renumbered,
+    stored_fields,
+)
 from tabmkit.tables.kinds.category import CategoryColumn
 from tabmkit.tables.kinds.number import NumberColumn
 from tabmkit.tables.kinds.text import TextColumn
 from tabmkit.tables.offsets import Offsets
+from tabmkit.tables.profile import NO_FENCES, fit_fences, warn_of_drift
 from tabmkit.tables.trend import Trend
 from tabmkit.tables.typed import HUGE, UNSEEN, TypedTable
+from tabmkit.threads import run_in_slices
 
 KINDS = {
     kind.kind: kind
@@ -39,7 +46,6 @@ DECLARED_KINDS = {kind.kind: kind for kind in (offset.ExposureColumn, offset.Off
 KINDS |= DECLARED_KINDS
 # Asked in this order. A column's type settles it without parsing every cell, so it comes early.
 _RECOGNISERS = (
-    vector.from_cells,
     category.from_versions,
     number.from_type,
     date.from_type,
@@ -89,7 +95,24 @@ class Schema:
 
     @cached_property
     def offsets(self) -> Offsets:
-        return Offsets.among(self.columns, self.trend)
+        declared = {column.kind: column for column in self.columns if column.kind in DECLARED_KINDS}
+        return Offsets(**declared, trend=self.trend)
+
+    def with_columns(self, columns: Sequence[Column], older: "Schema | None" = None) -> "Schema":
+        """Each gets the places in a `TypedTable` that `older` gave it, and then free ones."""
+        taken = (older.n_numbers, len(older.n_levels), len(older.n_tokens)) if older else (0, 0, 0)
+        free = dict(zip(("numbers", "codes", "texts"), map(count, taken), strict=True))
+        placed = []
+        for at, column in enumerate(columns):
+            sizes = column.n_numbers, len(column.n_levels), column.n_texts
+            slots: dict[str, Any] = {}
+            for part, n in zip(free, sizes, strict=True):
+                kept = getattr(older.columns[at], part) if older else ()
+                slots[part] = (*kept, *islice(free[part], n - len(kept)))
+            placed.append(replace(column, **slots))
+        if (fences := self.fences) is not None:
+            fences = np.vstack([fences, *[NO_FENCES] * (next(free["numbers"]) - len(fences))])
+        return replace(self, columns=tuple(placed), fences=fences)
 
     def read(self, X: Any, *, warn: bool = True, strict: bool = False) -> TypedTable:
         """Read a table, a record or a list of records by the types learnt in training.
@@ -104,7 +127,7 @@ class Schema:
             return table
         frame = as_frame(X)
         with rows_renumbered(frame.rows_before):
-            table = self._read_frame(frame, self.positions(frame), frame.cells, warn=warn)
+            table = self._read_frame(frame, warn=warn)
             if strict:
                 self._refuse_unseen(frame, table)
         if warn:
@@ -120,17 +143,12 @@ class Schema:
         entries = []
         arrays = {} if self.fences is None else {"fences": self.fences}
         for position, column in enumerate(self.columns):
-            entry: dict[str, Any] = {"kind": column.kind}
-            for name in (each.name for each in fields(column)):
-                value = getattr(column, name)
-                if name not in column.word_lists:
-                    entry[name] = list(value) if isinstance(value, tuple) else value
-                elif value:
-                    words = [word.encode(errors="surrogatepass") for word in value]
+            entries.append({"kind": column.kind} | stored_fields(column, without=column.word_lists))
+            for name in column.word_lists:
+                if words := [word.encode(errors="surrogatepass") for word in getattr(column, name)]:
                     arrays[f"{position}.{name}.text"] = np.frombuffer(b"".join(words), np.uint8)
                     ends = np.cumsum([len(word) for word in words], dtype=np.int64)
                     arrays[f"{position}.{name}.ends"] = ends
-            entries.append(entry)
         trend, more = self.trend.to_stored() if self.trend else (None, {})
         return {"has_names": self.has_names, "columns": entries, "trend": trend}, arrays | more
 
@@ -138,10 +156,7 @@ class Schema:
     def from_stored(cls, stored: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Schema":
         columns = []
         for position, entry in enumerate(stored["columns"]):
-            values: dict[str, Any] = {
-                name: tuple(value) if isinstance(value, list) else value
-                for name, value in entry.items()
-            }
+            values = loaded_fields(entry)
             kind = KINDS[values.pop("kind")]
             for name in kind.word_lists:
                 if (words := arrays.get(f"{position}.{name}.text")) is not None:
@@ -207,9 +222,8 @@ class Schema:
             )
         return [at for at, column in enumerate(self.columns) if column.kind != "ignored"]
 
-    def _read_frame(
-        self, frame: Frame, positions: list[int], cells: Callable[[int], Cells], *, warn: bool
-    ) -> TypedTable:
+    def _read_frame(self, frame: Frame, *, warn: bool) -> TypedTable:
+        positions = self.positions(frame)
         numbers = np.empty((frame.n_rows, self.n_numbers), np.float64, order="F")
         codes = np.empty((frame.n_rows, len(self.n_levels)), np.int32, order="F")
         texts = np.empty((frame.n_rows, len(self.n_tokens)), object) if self.n_tokens else None
@@ -217,8 +231,10 @@ class Schema:
         if frame.matrix is not None and self._takes_numbers_as_they_are:
             copy_by_blocks(frame.matrix, numbers)
         else:
-            for column, at in zip(self.used, positions, strict=True):
-                column.fill(table, cells(at), frame.spelling(at), warn=warn)
+            frame.map_columns(
+                lambda at, raw: self.used[at].fill(table, raw.cells, raw.spelling, warn=warn),
+                positions,
+            )
         self._replace_infinities(numbers, warn=warn)
         return table
 
@@ -229,7 +245,8 @@ class Schema:
         )
 
     def _replace_infinities(self, numbers: np.ndarray, *, warn: bool) -> None:
-        slots = set(np.flatnonzero(np.isinf(numbers).any(axis=0)).tolist())
+        found = run_in_slices(lambda at: np.isinf(numbers[:, at]).any(axis=0), *numbers.T.shape)
+        slots = set(np.flatnonzero(np.concatenate(found)).tolist())
         for slot in slots:
             np.nan_to_num(numbers[:, slot], copy=False, nan=np.nan, posinf=HUGE, neginf=-HUGE)
         if slots and warn:
@@ -275,12 +292,8 @@ def infer_schema(
     if text_features is not None:
         as_text = declared_positions(text_features, frame.names, labels, "text_features")
     kinds = _declared_kinds(offsets or {}, frame.names, declared | (as_text or set()))
-    if rows is None or np.array_equal(rows, np.arange(frame.n_rows)):
-        return _infer(frame, declared, as_text, kinds)
-    rows = np.asarray(rows)
-    part = replace(frame, n_rows=len(rows), cells=lambda at: frame.cells(at).take(rows))
     with rows_renumbered(rows):
-        return _infer(replace(part, matrix=None), declared, as_text, kinds)
+        return _infer(frame if rows is None else frame.take(rows), declared, as_text, kinds)
 
 
 def _declared_kinds(
@@ -310,33 +323,22 @@ def _infer(
         )
     check_unique(frame.names)
 
-    columns: list[Column] = []
     parsed: dict[int, Cells] = {}  # Numbers are cheap to fetch again and costly to keep.
-    n_numbers = n_codes = n_texts = 0
-    for at, name in enumerate(frame.names):
-        cells = frame.cells(at)
+
+    def infer(at: int, raw: RawColumn) -> Column:
         if at in kinds:
-            column: Column = DECLARED_KINDS[kinds[at]].declared(name, cells, frame.spelling(at))
+            column: Column = DECLARED_KINDS[kinds[at]].declared(*raw)
         else:
             is_text = None if as_text is None else at in as_text
-            column = infer_column(
-                name, cells, frame.spelling(at), as_category=at in declared, as_text=is_text
-            )
-        numbers = tuple(range(n_numbers, n_numbers + column.n_numbers))
-        codes = tuple(range(n_codes, n_codes + len(column.n_levels)))
-        n_numbers, n_codes = n_numbers + len(numbers), n_codes + len(codes)
-        texts, n_texts = tuple(range(n_texts, n_texts + column.n_texts)), n_texts + column.n_texts
-        column = replace(column, numbers=numbers, codes=codes, texts=texts)
-        if column.codes or texts or (column.numbers and not isinstance(cells, Numbers)):
-            parsed[at] = cells
-        columns.append(column)
+            column = infer_column(*raw, as_category=at in declared, as_text=is_text)
+        if column.kind != "ignored" and not (column.n_numbers and isinstance(raw.cells, Numbers)):
+            parsed[at] = raw.cells
+        return column
 
-    schema = Schema(tuple(columns), frame.has_names)
-    positions = [at for at, column in enumerate(columns) if column.kind != "ignored"]
-    table = schema._read_frame(
-        frame, positions, lambda at: parsed.pop(at, None) or frame.cells(at), warn=True
-    )
-    return replace(schema, fences=fit_fences(columns, table)), table
+    schema = Schema((), frame.has_names).with_columns(frame.map_columns(infer, range(shape[1])))
+    again = replace(frame, cells=lambda at: parsed.pop(at, None) or frame.cells(at))
+    table = schema._read_frame(again, warn=True)
+    return replace(schema, fences=fit_fences(schema.columns, table)), table
 
 
 def infer_column(
@@ -352,7 +354,9 @@ def infer_column(
         return text.declared(name, cells)
     if as_category:
         return category.declared(name, cells, spelling)
-    columns = (recognise(name, cells, spelling) for recognise in _RECOGNISERS)
+    has_lists = isinstance(cells, Vectors) or any(map(may_be_list, first_values(cells)))
+    recognisers = (vector.from_cells, *_RECOGNISERS) if has_lists else _RECOGNISERS
+    columns = (recognise(name, cells, spelling) for recognise in recognisers)
     column = next(filter(None, columns), None) or category.from_values(name, cells, spelling)
     if column.kind == "ignored" and isinstance(cells, Distinct) and cells.is_categorical:
         column = date.from_values(name, cells, spelling) or column  # as R stores periods

@@ -8,7 +8,7 @@ from tabmkit.io.cells import Moments, Numbers
 from tabmkit.io.date_text import NO_DATE
 from tabmkit.io.frames import as_column
 from tabmkit.io.spelling import MISSING_LEVEL, fold, level_of, may_be_a_name
-from tabmkit.tables.kinds.base import CellError
+from tabmkit.tables.kinds.base import refuse_rows
 from tabmkit.tables.kinds.date import DateColumn, date_reader
 from tabmkit.tables.kinds.number import NumberColumn, number_reader
 
@@ -143,8 +143,7 @@ def _time_splits(n_rows: int, shares: np.ndarray, groups: Any, times: Any) -> li
 
 def time_ranks(times: Any, n_rows: int, rows: np.ndarray | None = None) -> np.ndarray:
     """0, 1, ... for the time of each of `rows`, from the earliest on."""
-    name, cells, spelling = as_column("times", times, n_rows)
-    cells = cells if rows is None else cells.take(rows)
+    name, cells, spelling = as_column("times", times, n_rows).take(rows)
     reader: NumberColumn | DateColumn | None
     if isinstance(cells, Numbers | Moments):
         reader = (NumberColumn if isinstance(cells, Numbers) else DateColumn)(name=name, reason="")
@@ -183,17 +182,16 @@ def find_time(numbers: np.ndarray, ranks: np.ndarray) -> int | None:
 
 
 def refuse_missing_times(name: str, is_missing: np.ndarray) -> None:
-    if is_missing.any():
-        remedy = "so fill in or drop such rows to split by time."
-        raise CellError(f"Column {name!r} has no time", int(is_missing.argmax()), remedy)
+    remedy = "so fill in or drop such rows to split by time."
+    refuse_rows(is_missing, lambda _: f"Column {name!r} has no time", remedy)
 
 
 def group_indices(
     groups: Any, n_rows: int, rows: np.ndarray | None = None, *, at_least: int
 ) -> np.ndarray:
     """0, 1, ... for each row's group. A row without a group is a group of its own."""
-    name, cells, _ = as_column("groups", groups, n_rows)
-    cells = (cells if rows is None else cells.take(rows)).distinct
+    name, cells, _ = as_column("groups", groups, n_rows).take(rows)
+    cells = cells.distinct
     levels = [group_name(value) for value in cells.values]
     index_of = {level: index for index, level in enumerate(sorted({*levels} - {MISSING_LEVEL}))}
     group = np.array([index_of.get(level, -1) for level in levels], np.intp)[cells.index]

@@ -5,9 +5,9 @@ import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from tabmkit.io.cells import (
     is_pandas_type,
 )
 from tabmkit.io.frames import (
+    RawColumn,
     as_column,
     as_frame,
     check_length,
@@ -32,16 +33,15 @@ from tabmkit.io.frames import (
 )
 from tabmkit.io.names import MAX_CLASSES, listing, locate, shown
 from tabmkit.io.number_text import TRUTH, YES_NO, decimal_evidence
-from tabmkit.io.spelling import (
-    Spelling,
-    as_python,
-    fold,
-    is_null,
-    level_of,
-)
+from tabmkit.io.spelling import Spelling, as_python, fold, is_null, level_of
 from tabmkit.tables.events import EVENT_REMEDY, check_not_survival, event_comes_first, find_knots
 from tabmkit.tables.indicators import Tags, check_missing_labels, read_indicator, read_tags
-from tabmkit.tables.kinds.base import refuse_target_rows, rows_renumbered
+from tabmkit.tables.kinds.base import (
+    loaded_fields,
+    refuse_target_rows,
+    rows_renumbered,
+    stored_fields,
+)
 from tabmkit.tables.kinds.category import holds_versions, looks_like_codes
 from tabmkit.tables.kinds.number import NumberColumn, are_whole, clock_of, number_reader
 from tabmkit.tables.labels import loaded_classes, stored_classes
@@ -50,12 +50,6 @@ from tabmkit.tables.typed import UNSEEN
 
 # Whole numbers with no more values than this are taken for classes, unless a task is given.
 _MOST_NUMBERED_CLASSES = 10
-
-
-class _TargetColumn(NamedTuple):
-    name: str
-    cells: Cells
-    spelling: Spelling
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +117,7 @@ class Target:
         """
         if self.is_multilabel and (tags := _find_tags(y, is_expected=True)):
             with rows_renumbered(rows):
-                return _tags_of(tags, rows).indicators(self.names)
+                return tags.take(rows).indicators(self.names)
         columns, is_vector = _columns_of(y, are_labels=self.classes is not None)
         names = [column.name for column in columns]
         if self.knots and set(map(fold, self.names)) != set(map(fold, names)):
@@ -132,38 +126,22 @@ class Target:
         elif len(names) > 1 and set(map(fold, self.names)) & set(map(fold, names)):
             columns = [columns[position] for position in locate(self.names, names)]
         with rows_renumbered(0 if is_vector else as_frame(y).rows_before), rows_renumbered(rows):
-            return self._encode(_rows_of(columns, rows), strict)
+            return self._encode([column.take(rows) for column in columns], strict)
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """JSON and arrays, like `Schema.to_stored`. Labels are few, so there are no arrays."""
-        stored: dict[str, Any] = {
-            "task": self.task,
-            "names": list(self.names),
-            "is_vector": self.is_vector,
-            "decimals": list(self.decimals),
-            "clocks": list(self.clocks),
-            "are_whole": list(self.are_whole),
-            "domain": self.domain,
-            "tags_column": self.tags_column,
-            "knots": list(self.knots),
-        }
-        return stored | ({} if self.classes is None else stored_classes(self.classes)), {}
+        classes = {} if self.classes is None else stored_classes(self.classes)
+        return stored_fields(self, without={"classes"}) | classes, {}
 
     @classmethod
     def from_stored(
         cls, stored: Mapping[str, Any], arrays: Mapping[str, np.ndarray] | None = None
     ) -> "Target":
         classes = loaded_classes(stored) if "classes" in stored else None
-        names, domain = tuple(stored["names"]), stored.get("domain", "real")
-        spellings: dict[str, Any] = {
-            key: tuple(stored.get(key, ())) for key in ("decimals", "clocks", "are_whole", "knots")
-        }
-        target = cls(
-            stored["task"], names, classes, stored["is_vector"], domain=domain, **spellings
-        )
-        return replace(target, tags_column=stored.get("tags_column"))
+        known = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
+        return cls(**loaded_fields(known | {"classes": classes}))
 
-    def _encode(self, columns: list[_TargetColumn], strict: bool = True) -> np.ndarray:
+    def _encode(self, columns: list[RawColumn], strict: bool = True) -> np.ndarray:
         if len(columns) != len(self.names):
             raise ValueError(
                 f"y has {len(columns)} column(s), but the model has {len(self.names)} target(s): "
@@ -182,7 +160,7 @@ class Target:
         target = self if strict else replace(self, domain="real")
         return np.column_stack([target._values(at, column) for at, column in enumerate(columns)])
 
-    def _values(self, at: int, column: _TargetColumn) -> np.ndarray:
+    def _values(self, at: int, column: RawColumn) -> np.ndarray:
         reader = _TargetNumbers(
             name=column.name,
             reason="",
@@ -253,10 +231,11 @@ def infer_target(
     if task not in ("classification", "multilabel", "regression", "survival"):
         raise ValueError(f"The task must be 'classification' or 'regression', not {task!r}.")
     if task == "multilabel" and (tags := _find_tags(y)):
-        target = Target(task, _tags_of(tags, rows).labels(), None, False, tags_column=tags.name)
+        target = Target(task, tags.take(rows).labels(), None, False, tags_column=tags.name)
         return target, target.read(y, rows)
     columns, is_vector = _columns_of(y, are_labels=task == "classification")
-    columns = _rows_of(_time_then_event(columns) if task == "survival" else columns, rows)
+    columns = _time_then_event(columns) if task == "survival" else columns
+    columns = [column.take(rows) for column in columns]
     target = Target(task, tuple(column.name for column in columns), None, is_vector, domain=domain)
     if task == "classification" and len(columns) > 1:
         raise ValueError(
@@ -278,7 +257,8 @@ def infer_target(
         clocks = tuple(clock_of(column.name, column.cells) for column in columns)
         target = replace(target, decimals=tuple(map(_decimal_mark, columns)), clocks=clocks)
         values = target._encode(columns)
-    check_not_survival(target.names, values, _is_structured(y))
+    if len(columns) == 2:
+        check_not_survival(target.names, values, _is_structured(y))
     return replace(target, are_whole=tuple(map(are_whole, values.T))), values
 
 
@@ -286,19 +266,11 @@ def _find_tags(y: Any, *, is_expected: bool = False) -> Tags | None:
     return read_tags(y, is_expected) if may_hold_lists(y) else None
 
 
-def _time_then_event(columns: list[_TargetColumn]) -> list[_TargetColumn]:
+def _time_then_event(columns: list[RawColumn]) -> list[RawColumn]:
     return columns[::-1] if event_comes_first([each.cells for each in columns]) else columns
 
 
-def _tags_of(tags: Tags, rows: np.ndarray | None) -> Tags:
-    return tags if rows is None else tags._replace(rows=[tags.rows[row] for row in rows])
-
-
-def _rows_of(columns: list[_TargetColumn], rows: np.ndarray | None) -> list[_TargetColumn]:
-    return columns if rows is None else [c._replace(cells=c.cells.take(rows)) for c in columns]
-
-
-def _columns_of(y: Any, *, are_labels: bool = False) -> tuple[list[_TargetColumn], bool]:
+def _columns_of(y: Any, *, are_labels: bool = False) -> tuple[list[RawColumn], bool]:
     if y is None:
         raise ValueError("TabM requires y to be passed, but the target y is None.")
     if hasattr(y, "tocsc"):
@@ -307,18 +279,16 @@ def _columns_of(y: Any, *, are_labels: bool = False) -> tuple[list[_TargetColumn
         y = sys.modules["pandas"].Series(y)  # NumPy would lose an Index's or a Categorical's type.
     y = collected(y)
     if is_vector := not (is_table(y) or _is_structured(y)):
-        columns = [_TargetColumn(*as_column("y", y))]
+        columns = [as_column("y", y)]
     else:
         frame = as_frame(y)
         if not frame.names:
             raise ValueError("y has no columns. Pass the target's values.")
         names = frame.names if frame.has_names else [f"y{at}" for at in range(len(frame.names))]
-        columns = [
-            _TargetColumn(n, frame.cells(at), frame.spelling(at)) for at, n in enumerate(names)
-        ]
+        columns = [frame.column(at)._replace(name=name) for at, name in enumerate(names)]
     if are_labels and len(columns) == 1:
         name, cells, spelling = columns[0]
-        columns = [_TargetColumn(name, label_cells(name, y, cells), spelling)]
+        columns = [RawColumn(name, label_cells(name, y, cells), spelling)]
     return columns, is_vector
 
 
@@ -326,7 +296,7 @@ def _is_structured(y: Any) -> bool:
     return isinstance(y, np.ndarray) and len(y.dtype.names or ()) > 1
 
 
-def _decimal_mark(column: _TargetColumn) -> str | None:
+def _decimal_mark(column: RawColumn) -> str | None:
     if column.spelling.decimal in (".", ","):
         return column.spelling.decimal
     if isinstance(column.cells, Numbers):
@@ -335,10 +305,8 @@ def _decimal_mark(column: _TargetColumn) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-@dataclass(frozen=True, kw_only=True)
 class _TargetNumbers(NumberColumn):
-    def _remedy(self) -> str:
-        return "A regression target needs numbers: correct the cell, or use a classifier."
+    remedy = "A regression target needs numbers: correct the cell, or use a classifier."
 
 
 def label_cells(name: str, y: Any, cells: Cells) -> Cells:

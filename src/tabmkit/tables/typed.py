@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tabmkit.threads import LEAST_SHARED_CELLS, run_in_slices
+
 UNSEEN = -1
 # What infinity becomes: beyond any real value, yet its square is still finite.
 HUGE = 1e150
@@ -34,8 +36,22 @@ class TypedTable:
 
     def take(self, rows: np.ndarray | slice) -> "TypedTable":
         texts = None if self.texts is None else self.texts[rows]
-        return TypedTable(self.numbers[rows], self.codes[rows], texts)
+        return TypedTable(_take(self.numbers, rows), _take(self.codes, rows), texts)
 
     def followed_by(self, other: "TypedTable") -> "TypedTable":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return TypedTable(*(np.concatenate(pair) for pair in pairs if pair[0] is not None))
+
+
+def _take(values: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+    """Many rows are taken column by column, in which order a table that was read is stored."""
+    is_large = values.size >= LEAST_SHARED_CELLS and values.flags.f_contiguous
+    if not is_large or isinstance(rows, slice) or np.asarray(rows).dtype == bool:
+        return values[rows]
+    taken = np.empty((len(rows), values.shape[1]), values.dtype, order="F")
+
+    def take(columns: slice) -> None:
+        taken.T[columns] = values.T[columns].take(rows, axis=1)
+
+    run_in_slices(take, values.shape[1], len(rows))
+    return taken

@@ -1,6 +1,5 @@
 """Row weights, from a column in any container."""
 
-from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -28,7 +27,5 @@ def read_weights(
     return weights
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Weights(NumberColumn):
-    def _remedy(self) -> str:
-        return "A weight must be a number: correct the cell."
+    remedy = "A weight must be a number: correct the cell."

@@ -2,9 +2,9 @@
 
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -33,15 +33,18 @@ class CellError(ValueError):
         return CellError(self.args[0], row, self.args[2])
 
 
+def refuse_rows(is_bad: np.ndarray, finding: Callable[[int], str], problem: str) -> None:
+    """`finding` says what the first bad row holds."""
+    if is_bad.any():
+        row = int(is_bad.argmax())
+        raise CellError(finding(row), row, problem)
+
+
 def refuse_target_rows(
     name: str, is_bad: np.ndarray, problem: str, remedy: str = "Fill in or drop those rows."
 ) -> None:
-    if is_bad.any():
-        raise CellError(
-            f"The target {name!r} {problem}",
-            int(is_bad.argmax()),
-            f"and in {is_bad.sum():,} of {len(is_bad):,} rows in all. {remedy}",
-        )
+    count = f"and in {np.count_nonzero(is_bad):,} of {len(is_bad):,} rows in all."
+    refuse_rows(is_bad, lambda _: f"The target {name!r} {problem}", f"{count} {remedy}")
 
 
 @contextmanager
@@ -110,6 +113,9 @@ class ParsedColumn(Column):
     """Numbers or dates, whose text must be parsed, and may hold a few stray words."""
 
     word_lists: ClassVar[tuple[str, ...]] = ("gaps",)
+    remedy: ClassVar[str] = (
+        "The column held {0.kind}s in training: correct the cell or leave it empty."
+    )
     ambiguity_remedy: ClassVar[str]
 
     gaps: tuple[str, ...] = ()  # stray words that training read as missing; rare ones `masked`
@@ -156,10 +162,17 @@ class ParsedColumn(Column):
             ) from None
 
     def _remedy_for(self, error: Unreadable) -> str:
-        return self.ambiguity_remedy if isinstance(error, Ambiguous) else self._remedy()
+        return self.ambiguity_remedy if isinstance(error, Ambiguous) else self.remedy.format(self)
 
-    def _remedy(self) -> str:
-        return f"The column held {self.kind}s in training: correct the cell or leave it empty."
+
+def stored_fields(record: Any, without: Collection[str] = ()) -> dict[str, Any]:
+    """A dataclass's fields as JSON holds them."""
+    values = {f.name: getattr(record, f.name) for f in fields(record) if f.name not in without}
+    return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
+
+
+def loaded_fields(stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
 
 
 def masked(word: str) -> str:

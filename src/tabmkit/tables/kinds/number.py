@@ -222,8 +222,8 @@ def _is_number(value: Any, decimal: str | None, clock: str | None) -> bool:
 
 
 def _fitted(column: NumberColumn, cells: Cells, spelling: Spelling) -> Column:
-    column = replace(column, decimal=column.decimal or spelling.decimal)
-    column = replace(column, currency=column.currency or spelling.currency)
+    decimal, currency = column.decimal or spelling.decimal, column.currency or spelling.currency
+    column = replace(column, decimal=decimal, currency=currency)
     if isinstance(cells, Numbers) and cells.values.dtype.kind == "f":
         is_float, values = True, cells.values
     else:

@@ -8,14 +8,18 @@ import numpy as np
 
 from tabmkit.io.cells import Cells, Numbers
 from tabmkit.io.spelling import Spelling, Unreadable
-from tabmkit.tables.kinds.base import CellError, Graph
+from tabmkit.tables.kinds.base import CellError, Graph, refuse_rows
 from tabmkit.tables.kinds.number import NumberColumn, clock_of, number_reader
 from tabmkit.tables.typed import TypedTable
 
-NOT_A_LOGARITHM = (
-    "but this loss takes it for a logarithm. Give its logarithm, or name the column as the "
-    "exposure."
-)
+
+def refuse_raw_sizes(name: str, offsets: np.ndarray, is_bad: np.ndarray) -> None:
+    refuse_rows(
+        is_bad,
+        lambda row: f"The offset {name!r} is {offsets[row]}",
+        "but this loss takes it for a logarithm. Give its logarithm, or name the column as the "
+        "exposure.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +28,7 @@ class OffsetColumn(NumberColumn):
     effect: ClassVar[str] = "added before the link"
     wanted: ClassVar[str] = "a finite number"
     least: ClassVar[float] = -math.inf
+    remedy: ClassVar[str] = "An {0.kind} must be {0.wanted}. Correct or drop such rows."
 
     largest: float | None = None  # where it is a logarithm, so that a raw size is noticed
 
@@ -53,12 +58,7 @@ class OffsetColumn(NumberColumn):
                 int(is_bad.argmax()),
                 f"but must be {self.wanted}. Correct or drop such rows.",
             )
-        if (is_bad := values > self._most).any():
-            raise CellError(
-                f"The offset {self.name!r} is {values[is_bad][0]}",
-                int(is_bad.argmax()),
-                NOT_A_LOGARITHM,
-            )
+        refuse_raw_sizes(self.name, values, values > self._most)
 
     @property
     def _most(self) -> float:
@@ -69,9 +69,6 @@ class OffsetColumn(NumberColumn):
         return [
             g("Where", g("Or", g("Less", x, self.least), g("Greater", x, self._most)), np.nan, x)
         ]
-
-    def _remedy(self) -> str:
-        return f"An {self.kind} must be {self.wanted}. Correct or drop such rows."
 
 
 @dataclass(frozen=True, kw_only=True)

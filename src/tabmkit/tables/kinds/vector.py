@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tabmkit.io.cells import Cells, Distinct, Text, Vectors, as_vector
+from tabmkit.io.cells import Cells, Vectors, as_vector, first_values
 from tabmkit.io.names import shown
 from tabmkit.io.spelling import Spelling, Unreadable, level_of
 from tabmkit.tables.kinds.base import CellError, Column, Graph
@@ -15,7 +15,7 @@ from tabmkit.tables.typed import TypedTable
 
 MAX_LENGTH = 16_384
 # Shorter text, such as the range [0, 10], is a category.
-_LEAST_TEXT_LENGTH, _JUDGED_CELLS = 3, 20
+_LEAST_TEXT_LENGTH = 3
 _TOO_LARGE = 1e18  # for a sum of squares in float32
 _BRACKETED = re.compile(r"\s*\[(.*)\]\s*", re.DOTALL)
 
@@ -82,10 +82,7 @@ def from_cells(name: str, cells: Cells, spelling: Spelling) -> Column | None:
 
 def _look_like_vectors(cells: Cells) -> bool:
     """Text that JSON or NumPy wrote for them, or tuples."""
-    if isinstance(cells, Text):
-        first = cells.array.drop_null()[:_JUDGED_CELLS].to_pylist()
-    else:
-        first = cells.values[:_JUDGED_CELLS] if isinstance(cells, Distinct) else []
+    first = first_values(cells)
     lengths = [len(v) if (v := _read(cell)) is not None else -1 for cell in first]
     usual = max(lengths, default=0, key=lambda n: lengths.count(n) * bool(n))
     return (

@@ -1,5 +1,6 @@
-"""Noticing held-out rows that are not new, from a sketch that cannot give a row back.
+"""Leaks, which make a validation score too good: columns that hold the target, and repeated rows.
 
+Held-out rows that are not new are noticed from a sketch that cannot give a row back.
 A table with few columns repeats itself by chance. The share of training rows that occur once is
 the share of fresh rows that will be new (Good, 1953), so only far fewer new rows are a finding.
 """
@@ -12,12 +13,65 @@ from typing import Any, Self
 
 import numpy as np
 
+from tabmkit.io.names import listing
+from tabmkit.tables.schema import Schema
+from tabmkit.tables.target import Target
 from tabmkit.tables.typed import TypedTable
+from tabmkit.threads import run_in_slices
 
 BITS_PER_ROW = 4
 LEAST_BITS, MOST_BITS = 2**10, 2**17
-CELLS_AT_ONCE = 2**18
 LEAST_DISTINCT_ROWS = 50
+_LEAST_ROWS, _MOST_ROWS = 200, 5_000
+# The share of a blind guess's error that a column may leave and still count as a leak.
+_ERROR_LEFT = 0.02
+
+
+def warn_of_leaks(
+    schema: Schema,
+    table: TypedTable,
+    target: Target,
+    y_encoded: np.ndarray,
+    time: int | None = None,
+) -> None:
+    """Sort the rows by each column in turn, and predict each row's target by its neighbour's.
+
+    That is a leave-one-out score, so a column with many levels gains nothing by chance.
+    """
+    if len(table) < _LEAST_ROWS:
+        return
+    # Shuffled, so that rows which tie in a column are not left in the order of the file.
+    rows = np.random.default_rng(0).choice(len(table), min(len(table), _MOST_ROWS), replace=False)
+    y = y_encoded[rows]
+    if target.classes is None:
+        # Ranks, so that neither one outlier nor the target's scale decides the matter.
+        y = np.column_stack([np.searchsorted(np.sort(each), each) for each in y.T])
+    elif len(y) - np.bincount(y).max() < 20:
+        return
+    chance = _neighbour_error(y)
+    leaks = []
+    for column in schema.used:
+        if column in (schema.offsets.exposure, schema.offsets.offset) or time in column.numbers:
+            continue  # It was given in order to explain the target.
+        if column.texts:
+            continue
+        source = table.numbers if column.numbers else table.codes
+        values = source[rows, (column.numbers or column.codes)[0]]
+        if np.any(_neighbour_error(y[np.argsort(values, kind="stable")]) < _ERROR_LEFT * chance):
+            leaks.append(column.name)
+    if leaks:
+        subject = "Column {} alone" if len(leaks) == 1 else "Each of the columns {} alone"
+        warnings.warn(
+            f"{subject.format(listing(leaks))} nearly determines the target. Drop it unless it "
+            "will be known, with the same meaning, when you predict.",
+            stacklevel=2,
+        )
+
+
+def _neighbour_error(y: np.ndarray) -> np.ndarray:
+    if y.ndim == 1:
+        return np.mean(y[1:] != y[:-1])
+    return np.abs(np.diff(y, axis=0)).mean(axis=0)
 
 
 def hash_rows(table: TypedTable, y: np.ndarray) -> np.ndarray:
@@ -25,14 +79,15 @@ def hash_rows(table: TypedTable, y: np.ndarray) -> np.ndarray:
     parts = table.numbers, table.codes, table.text_checksums(), y.reshape(len(y), -1)
     width = sum(part.shape[1] for part in parts)
     factors = _scrambled(np.arange(1, width + 1, dtype=np.uint64)) | np.uint64(1)
-    hashes, step = np.empty(len(y), np.uint64), max(CELLS_AT_ONCE // width, 1)
-    for start in range(0, len(y), step):
+
+    def hashed(rows: slice) -> np.ndarray:
         with np.errstate(over="ignore"):
-            cells = np.hstack([part[start : start + step] for part in parts], dtype=np.float32)
+            cells = np.hstack([part[rows] for part in parts], dtype=np.float32)
         cells += 0  # -0.0 becomes 0.0
         cells[np.isnan(cells)] = np.nan
-        hashes[start : start + step] = cells.view(np.uint32).astype(np.uint64) @ factors
-    return _scrambled(hashes)
+        return np.einsum("rc,c->r", cells.view(np.uint32), factors)
+
+    return _scrambled(np.concatenate(run_in_slices(hashed, len(y), width)))
 
 
 def _scrambled(x: np.ndarray) -> np.ndarray:

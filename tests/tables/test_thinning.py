@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tabmkit.tables import infer_schema
-from tabmkit.tables.screening import merge_untidy_levels
+from tabmkit.tables.thinning import merge_untidy_levels
 
 N = 600
 
