@@ -144,7 +144,7 @@ def drift(
     old = reference and _sample(TableFile(reference, encoding, decimal, day_first), read)[0]
     profile = predictor.profile_of(old)
     sample, n_rows = _sample(TableFile(data, encoding, decimal, day_first), read)
-    frame = drift_frame(predictor, profile, predictor.explained_output, table := read(sample))
+    frame = drift_frame(predictor, profile, table := read(sample))
     if output is not None:
         from tabmkit.diagnostics.page.writing import write_drift_page
 

@@ -150,7 +150,6 @@ predictor_ : Predictor
 feature_importances_ : ndarray of shape (n_features_in_,)
     How far each column moves the prediction, as shares that sum to 1. The method
     `feature_importance` measures how much each lowers the error on rows that you give.
-    They are computed when first read.
 n_features_in_ : int
     The number of columns seen during `fit`.
 feature_names_in_ : ndarray of shape (n_features_in_,)

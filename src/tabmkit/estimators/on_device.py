@@ -1,6 +1,7 @@
 """Large batches through torch, for an estimator whose `device` names a GPU."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,11 +11,11 @@ from tabmkit.backends.torch.folded import Folded
 from tabmkit.backends.torch.modules import module_name, to_module
 from tabmkit.backends.torch.step import rows_at_once
 from tabmkit.runtime import Predictor
-from tabmkit.runtime.ensemble import CHUNK_VALUES, Ensemble, Forward
+from tabmkit.runtime.ensemble import Ensemble, Forward
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables.typed import TypedTable
 
-CHUNK_ROWS = 16_384
+CHUNK_ROWS = 16_384  # since each call to a GPU has a high fixed cost
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -23,13 +24,11 @@ class DevicePredictor(Predictor):
 
     device: torch.device
 
-    def _ensemble(self, dtype: type[np.floating]) -> Ensemble:
-        ensemble = super()._ensemble(dtype)
-        # Each call to a GPU has a high fixed cost.
-        ensemble.chunk_rows = min(CHUNK_ROWS, max(1, CHUNK_VALUES // ensemble.scale.size))
-        return ensemble
+    @cached_property
+    def _single(self) -> Ensemble:
+        return Ensemble(self.parts, self.objective, self.schema.offsets, self._kernel, CHUNK_ROWS)
 
-    def _kernel(self, pipeline: Pipeline, dtype: type[np.floating]) -> Forward:
+    def _kernel(self, pipeline: Pipeline) -> Forward:
         spec = pipeline.network.spec
         with turn, running_on(self.device, None):
             module = to_module(pipeline.network).to(self.device).eval()

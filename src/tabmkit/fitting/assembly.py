@@ -22,7 +22,7 @@ from tabmkit.fitting.trend import refined
 from tabmkit.runtime import Predictor, background
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables.new_levels import without_new_levels
-from tabmkit.tables.profile import fit_profile, sampled
+from tabmkit.tables.profile import Profile, fit_profile, sampled
 
 
 def assemble(
@@ -51,7 +51,7 @@ def assemble(
     validated = validated_networks(plan, blend)
     predictor = without_bias(plan, replace(plan.predictor(parts), metadata=metadata), validated)
     predictor = with_intervals(plan, predictor, validated, blend.prediction)
-    predictor = with_profile(background.fitted(predictor, dataset), dataset)
+    predictor = replace(background.fitted(predictor, dataset), profile=_profile(predictor, dataset))
     report["fit_seconds"] = monitor.budget.elapsed
     return predictor
 
@@ -116,13 +116,13 @@ def fit_report(plan: Plan, blend: Blend) -> dict[str, Any]:
     }
 
 
-def with_profile(model: Predictor, dataset: Dataset) -> Predictor:
+def _profile(model: Predictor, dataset: Dataset) -> Profile | None:
     rows, floor = dataset.sample, model.min_support
     if len(rows) < floor:
-        return replace(model, profile=None)
+        return None
     y_pred = model.explained_output(sampled(rows.table))
     profile = fit_profile(model.schema.used, rows.table, y_pred, rows.groups, floor)
-    return replace(model, profile=replace(profile, n_rows=dataset.n_rows))
+    return replace(profile, n_rows=dataset.n_rows)
 
 
 def updated_profile(
@@ -130,7 +130,7 @@ def updated_profile(
 ) -> Predictor:
     """`left_out` is the share of all rows, old and new, that the update lacked."""
     if not left_out:
-        return with_profile(model, dataset)
+        return model
     if old.profile is None:
         return replace(model, profile=None)
     rows = sampled(table := dataset.sample.table)

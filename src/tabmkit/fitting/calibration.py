@@ -13,13 +13,18 @@ import numpy as np
 
 from tabmkit.fitting.dataset import Fold, Sample
 from tabmkit.fitting.forward import with_errors
-from tabmkit.fitting.noise import fit_noise
 from tabmkit.fitting.plan import Plan
 from tabmkit.objectives.metrics import get_metric
 from tabmkit.objectives.objective import LOG, default_objective
 from tabmkit.runtime import Predictor
-from tabmkit.runtime.conformal import Calibration, calibrate_classes, interval_basis, noise_scales
-from tabmkit.runtime.noise import PROPORTIONAL_NOISE, noise_features
+from tabmkit.runtime.conformal import Calibration, calibrate_classes
+from tabmkit.runtime.noise import (
+    PROPORTIONAL_NOISE,
+    fit_noise,
+    interval_basis,
+    noise_features,
+    noise_scales,
+)
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables import TypedTable
 from tabmkit.tables.profile import sample_rows

@@ -24,6 +24,8 @@ from tabmkit.training.checkpoint import Checkpoint
 from tabmkit.training.disk_rows import DiskRows
 from tabmkit.training.loop import Epoch, Outcome, Trainer
 
+SETUP_MARGIN = 1.5  # A later phase gets at least this many times the time that setting up took.
+
 
 @dataclass(frozen=True)
 class Phase:
@@ -79,17 +81,23 @@ def train_network(
     For analyses, `watch` is given each validated epoch's pipeline.
     """
     trained: Trained | None = None
+    setup = 0.0  # the seconds before the last phase's first step, which the next will need too
     with resources.opened(job.config) as resources:
         for number, plan_phase in enumerate(job.phases):
             try:
-                is_refit = trained and trained.validated and job.config.refit
-                if trained and is_refit and (reason := _reason_to_end(trained, resources, budget)):
+                is_refit, left = (
+                    trained and trained.validated and job.config.refit,
+                    budget.reserve(setup),
+                )
+                if trained and is_refit and (reason := _reason_to_end(trained, resources, left)):
                     return _stopped_by(trained, reason)
+                began = budget.elapsed
                 if phase := plan_phase(job, plan, trained):
                     # Each phase has its own batches and its own checkpoint.
                     fold = EVERY_ROW if trained and trained.validated else job.fold
-                    run = _Run(plan, resources, fold, phase, job.seed + number)
+                    run = _Run(plan, resources, fold, phase, job.seed + number, began)
                     trained = run.train(trained, budget, on_epoch, watch)
+                    setup = run.setup
             except KeyboardInterrupt:
                 if trained is None or trained.validated is None:
                     raise
@@ -121,6 +129,8 @@ class _Run:
     fold: Fold  # whose validation rows streaming leaves out
     phase: Phase
     seed: int
+    began: float  # by the budget's clock
+    setup: float = 0.0
 
     def train(
         self,
@@ -134,10 +144,11 @@ class _Run:
             rows = phase.validation
             validator = None if rows is None else _Validator(self, rows, backend, step, watch)
             told = validator if self.fold is not EVERY_ROW and not phase.movable else None
+            self.setup = budget.elapsed - self.began
             trainer = Trainer(
                 step,
                 validator.error if validator else None,
-                budget=budget.reserve_fraction(phase.time_for_later),
+                budget=self._own_time(budget),
                 on_epoch=lambda epoch: on_epoch(told.noted(epoch)) if told else None,
                 disk_rows=disk_rows,
                 checkpoint=Checkpoint(folder.path_for(self.seed), step.group) if folder else None,
@@ -168,6 +179,13 @@ class _Run:
             return before
         report = before.report | {"n_refit_rows": trainer.n_rows}
         return replace(before, pipeline=pipeline, report=report, n_later_epochs=outcome.best_epoch)
+
+    def _own_time(self, budget: Budget) -> Budget:
+        """All of it, if setting a later phase up would leave next to nothing for training."""
+        if not self.phase.time_for_later or budget.seconds_left < 2 * SETUP_MARGIN * self.setup:
+            return budget
+        by_share = budget.reserve_fraction(self.phase.time_for_later)
+        return min(by_share, budget.reserve(SETUP_MARGIN * self.setup), key=lambda b: b.deadline)
 
     def pipeline(self, step: Step) -> Pipeline:
         encoded, spec = self.phase.encoded, self.phase.network.spec

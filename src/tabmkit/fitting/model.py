@@ -26,6 +26,9 @@ from tabmkit.fitting.workers import open_workers
 from tabmkit.runtime import Predictor
 from tabmkit.training.budget import Budget
 
+# What training leaves of a time limit for the work after it, whose rows are bounded samples.
+SHARE_FOR_ASSEMBLY, MOST_SECONDS_FOR_ASSEMBLY = 0.1, 3
+
 
 class FitResult(NamedTuple):
     predictor: Predictor
@@ -42,7 +45,8 @@ def fit_model(dataset: Dataset, options: FitOptions, budget: Budget) -> FitResul
             open_workers(options, dataset, config, resources) as (workers, resources),
             Monitor(plan.metric, budget, verbose, options.callback, resources.group) as monitor,
         ):
-            given: dict[str, Any] = {"budget": budget, "workers": workers}
+            kept = min(SHARE_FOR_ASSEMBLY * (options.time_limit or 0), MOST_SECONDS_FOR_ASSEMBLY)
+            given: dict[str, Any] = {"budget": budget.reserve(kept), "workers": workers}
             if options.preset == "best":
                 blend = train_best(
                     plan, resources, config, options.overrides, seed, monitor, **given

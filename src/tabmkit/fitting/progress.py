@@ -1,5 +1,6 @@
 """Following a fit: its history, a progress bar on standard error, and the user's callback."""
 
+import math
 from datetime import timedelta
 from typing import Any, Self
 
@@ -8,7 +9,7 @@ from tabmkit.fitting.options import Callback
 from tabmkit.fitting.presets import Config
 from tabmkit.objectives.metrics import Metric
 from tabmkit.training.budget import Budget
-from tabmkit.training.loop import Epoch
+from tabmkit.training.loop import Epoch, on_steps
 
 REFIT_LENGTH = 0.4  # about, for each validated epoch
 
@@ -31,6 +32,7 @@ class Monitor:
         self.network = -1
         self.label = ""
         self.bar: Any = None
+        self.began, self.ends = math.inf, math.inf  # when training did and will, by `budget`
 
     def __enter__(self) -> Self:
         if self.verbose:
@@ -48,10 +50,12 @@ class Monitor:
             )
             self.task = self.bar.add_task("Training", total=1, left="")
             self.bar.start()
+            self.token = on_steps.set(self._on_steps)
         return self
 
     def __exit__(self, *error: object) -> None:
         if self.bar is not None:
+            on_steps.reset(self.token)
             if not error[0]:
                 self.bar.update(self.task, completed=1, left="")
             self.bar.stop()
@@ -83,19 +87,29 @@ class Monitor:
             f"{self.label}{bag}epoch {epoch.number}: validation {self.metric.name} {score:.5g} "
             f"(best {self.best:.5g})"
         )
-        # Validation may stop a network sooner, and a refit, which tells of no epochs, follows it.
-        own = epoch.number / epoch.planned / (1 + REFIT_LENGTH * config.refit)
-        n_networks = min(config.n_bags, max(config.most_epochs_in_all // epoch.planned, fold + 1))
-        share = (fold + own) / (n_networks if config.most_epochs_in_all else config.n_bags)
-        elapsed = self.budget.elapsed
-        left = elapsed * (1 - share) / share
-        if self.budget.is_limited:  # "best" and a search use it up
-            left = max(
-                self.budget.seconds_left if self.label else min(left, self.budget.seconds_left), 0
-            )
-        shown = f"about {timedelta(seconds=round(left))} left"
-        self.bar.update(
-            self.task, description=text, completed=elapsed / (elapsed + left), left=shown
-        )
+        self._foresee(config, fold, epoch.number, epoch.planned)
+        self._draw(description=text)
         if self.verbose > 1:
             self.bar.console.print(text, markup=False, highlight=False)
+
+    def _on_steps(self, config: Config, n_epochs: float, planned: int) -> None:
+        self.began = min(self.began, self.budget.elapsed)
+        if n_epochs and not self.history:
+            self._foresee(config, 0, n_epochs, planned)
+        self._draw()
+
+    def _foresee(self, config: Config, fold: int, n_epochs: float, planned: int) -> None:
+        # Validation may stop a network sooner, and a refit, which tells of no epochs, follows it.
+        own = n_epochs / planned / (1 + REFIT_LENGTH * config.refit)
+        n_networks = min(config.n_bags, max(config.most_epochs_in_all // planned, fold + 1))
+        share = (fold + own) / (n_networks if config.most_epochs_in_all else config.n_bags)
+        began = self.began if self.began < math.inf else 0  # Ray's workers tell of no steps
+        self.ends = began + (self.budget.elapsed - began) / share
+
+    def _draw(self, **fields: str) -> None:
+        elapsed, left = self.budget.elapsed, self.budget.seconds_left
+        if not (self.label and self.budget.is_limited):  # "best" and a search use the time up
+            left = min(self.ends - elapsed, left)
+        if (left := max(left, 1)) < math.inf:
+            fields["left"] = f"about {timedelta(seconds=round(left))} left"
+        self.bar.update(self.task, completed=elapsed / (elapsed + left), **fields)

@@ -13,7 +13,7 @@ from tabmkit.fitting.scoring import choose_metric, loss_metric, model_metric
 from tabmkit.objectives.metrics import Metric
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.pipeline import Pipeline
-from tabmkit.tables.leaks import Sketch, hash_rows, warn_of_repeats
+from tabmkit.tables.leaks import Sketch, hash_rows
 
 
 def prune_model(
@@ -23,8 +23,8 @@ def prune_model(
     table, y_true = predictor.read_labelled(X, y)
     sketches, hashes = predictor.metadata.get("sketches", {}), hash_rows(table, y_true)
     # Pruning on the fit's validation rows is the paper's procedure.
-    trained = {purpose: sketches[purpose] for purpose in sketches.keys() & {"training"}}
-    warn_of_repeats(trained, hashes, "validation", "the members that overfit most will be kept")
+    harm = "the members that overfit most will be kept"
+    predictor.warn_if_trained_on(table, y_true, "validation", harm)
     members = predictor.member_outputs(table)
     error = partial(_metric(predictor, params, Sample(table, y_true, None)).error, y_true)
     weights = select_greedily(

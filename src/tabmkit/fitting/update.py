@@ -25,7 +25,6 @@ from tabmkit.fitting.lineage import (
     Lineage,
     certainly_new,
     count_absent,
-    hashes_under,
     hold_out,
     joined_sketches,
 )
@@ -44,7 +43,6 @@ from tabmkit.network.spec import Network
 from tabmkit.objectives.objective import LOG, Objective, get_objective, log_scaling
 from tabmkit.runtime import Predictor, carry
 from tabmkit.runtime.pipeline import Pipeline
-from tabmkit.tables.leaks import warn_of_repeats
 from tabmkit.tables.new_levels import without_new_levels
 from tabmkit.tables.profile import fit_fences
 from tabmkit.training.budget import Budget
@@ -322,11 +320,9 @@ def _objective(old: Predictor, config: Config, dataset: Dataset) -> Objective:
 
 
 def _warn_of_stale(old: Predictor, dataset: Dataset) -> None:
-    sketches = old.metadata.get("sketches", {})
-    if dataset.validation is not None:
-        trained = {purpose: sketches[purpose] for purpose in sketches.keys() & {"training"}}
-        hashes = hashes_under(old.schema, dataset.validation)
-        warn_of_repeats(trained, hashes, "validation", "the validation score is too good")
+    if rows := dataset.validation:
+        table = without_new_levels(rows.table, old.schema)
+        old.warn_if_trained_on(table, rows.y, "validation", "the validation score is too good")
     if old.is_calibrated:
         warnings.warn(
             "An update ends the calibration's guarantee, so intervals and sets are approximate. "

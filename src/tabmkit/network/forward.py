@@ -41,17 +41,19 @@ class Forward:
 
     def first_inputs(self, numeric: np.ndarray, codes: np.ndarray) -> np.ndarray:
         """What the first block reads, (rows, d_in). A code of -1 sets no column."""
-        embedded = self.embed(numeric.astype(self.dtype)).reshape(
-            len(numeric), self.spec.d_embedded
-        )
-        sizes = self.spec.cardinalities
-        one_hot = (
-            column[:, None] == np.arange(n) for column, n in zip(codes.T, sizes, strict=True)
-        )
-        return np.hstack([embedded, *one_hot], dtype=self.dtype)
+        spec, (rows, features) = self.spec, np.nonzero(codes >= 0)
+        inputs = np.zeros((len(numeric), spec.d_in), self.dtype)
+        embedded = self.embed(numeric.astype(self.dtype))
+        inputs[:, : spec.d_embedded] = embedded.reshape(len(numeric), spec.d_embedded)
+        starts = np.cumsum([spec.d_embedded, *spec.cardinalities])
+        inputs[rows, starts[features] + codes[rows, features]] = 1
+        return inputs
 
 
 def apply(layer: Layer, x: np.ndarray) -> np.ndarray:
     """(k or 1, rows, d_in) -> (k, rows, d_out)"""
     x = (x if layer.r is None else x * layer.r[:, None]) @ layer.weight
-    return (x if layer.s is None else x * layer.s[:, None]) + layer.bias[..., None, :]
+    if layer.s is not None:
+        x = x * layer.s[:, None]
+    x += layer.bias[..., None, :]
+    return x

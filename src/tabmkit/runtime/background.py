@@ -5,7 +5,7 @@ A centre is the mean of its rows as each network's first block reads them, so a 
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,17 +13,15 @@ from tabmkit.network.forward import Forward, apply
 from tabmkit.network.spec import Layer
 from tabmkit.objectives.objective import LOG
 from tabmkit.runtime.ensemble import head_of
-from tabmkit.runtime.model import Background, Model
+from tabmkit.runtime.model import AnyModel, Background, Model
 from tabmkit.runtime.pipeline import Pipeline, Points
 from tabmkit.tables import TypedTable
-
-AnyModel = TypeVar("AnyModel", bound=Model)
 
 N_CENTRES, MOST_CENTRES = 24, 64
 # The sample has a quarter of the rows, within these limits, or fewer if they embed as more values.
 SAMPLE_ROWS, SAMPLE_VALUES = (1024, 4096), 2**25
-LEAST_SWAPS_PER_COLUMN, N_DIRECTIONS = 16, 16
-RARE, MOST_PREDICTED_ROWS, MOST_PREDICTED_VALUES = 30, 2**15, 2**19
+LEAST_SWAPS_PER_COLUMN, SWAPS_AT_ONCE, N_DIRECTIONS = 16, 256, 16
+RARE, MOST_PREDICTED_ROWS, MOST_PREDICTED_VALUES = 30, 2**14, 2**19
 
 MISSING = (
     "This model holds no background, which explanations need. Give it some rows like those "
@@ -49,14 +47,15 @@ class Embedded:
         self.rises = self.ramps.points[3] - self.ramps.points[2]
 
         schema, encoder, width = model.schema, part.encoder, part.network.spec.embedding.width
+        used = (np.cumsum([column.kind != "ignored" for column in schema.columns]) - 1).tolist()
         sources = [each for each in encoder.sources(schema, "numeric") for _ in range(width)]
         sources += encoder.sources(schema, "one_hot")
-        used = np.cumsum([column.kind != "ignored" for column in schema.columns]) - 1
         self.shares = np.array([1 / len(each) for each in sources], np.float32)
-        self.inputs: list[list[int]] = [[] for _ in schema.used]
+        positions: list[list[int]] = [[] for _ in schema.used]
         for position, columns in enumerate(sources):
             for at in columns:
-                self.inputs[used[at]].append(position)
+                positions[used[at]].append(position)
+        self.inputs = [np.array(each, np.intp) for each in positions]
         owners = {slot: at for at, column in enumerate(schema.used) for slot in column.numbers}
         of_terms = [owners[slot] for slot in self.ramps.columns]
         for column in schema.offsets.offset, schema.offsets.exposure:
@@ -94,6 +93,8 @@ class Embedded:
 
     def raw(self, outputs: np.ndarray, terms: np.ndarray) -> np.ndarray:
         """What the link reads, float64 (k, rows, outputs). Only a classifier's holds the offset."""
+        if not (self.head.n_ramps or self.schema.offsets):
+            return outputs.astype(np.float64)
         shift = terms[:, -2:-1] * self.objective.has_classes
         ramps = self.ramps.multiplied(terms[:, :-2] * self.rises)
         raw = self.head.combine(outputs.swapaxes(0, 1), self.head.terms(shift, ramps))
@@ -126,7 +127,8 @@ def fitted(model: Any, dataset: Any) -> Any:
     if _rarity(y, weights / weights.sum()).max() > RARE:
         # Rows that are nearly of a rare class carry much of its probability, and y hides them.
         most = max(MOST_PREDICTED_VALUES // len(model.parts[0].target_scale), SAMPLE_ROWS[0])
-        kept, weights = _sample(y, weights, min(most, MOST_PREDICTED_ROWS))
+        most = min(most, MOST_PREDICTED_ROWS if model.target.n_choices else 2 * SAMPLE_ROWS[1])
+        kept, weights = _sample(y, weights, most)
         table, groups = table.take(kept), None if groups is None else groups[kept]
         y = model.average_output(table)
     return with_centres(model, table, y, weights, groups)
@@ -145,23 +147,24 @@ def with_centres(
     width = sum(spec.d_in + spec.k * spec.d_block for spec in (v.forward.spec for v in views))
     n_rows = min(int(np.clip(len(y) // 4, *SAMPLE_ROWS)), max(SAMPLE_VALUES // width, 256))
     rows, weights = _sample(y, np.ones(len(y)) if weights is None else weights, n_rows)
-    embedded = [(v, p, v.first(p)) for v in views for p in [v.points(table.take(rows))]]
-    outputs = np.sum([view.predict(first, p.terms) for view, p, first in embedded], axis=0)
+    table = table.take(rows)
+    points, outputs = [view.points(table) for view in views], model.average_output(table)
 
     units = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
     floor = model.min_support
     is_supported = bool(units.max() + 1 >= floor)
     capped = _capped(weights, units, floor) if is_supported else weights
     most = most or min(max(N_CENTRES, 2 * outputs.shape[1]), MOST_CENTRES)
-    clusters = _clusters(_space(embedded[0][2][0], outputs, weights), capped, units, floor, most)
-    shares = np.zeros((len(clusters), len(rows)))
-    for share, cluster in zip(shares, clusters, strict=True):
-        share[cluster] = capped[cluster] / capped[cluster].sum()
-    centres = [Points(*((shares @ a).astype(a.dtype) for a in p)) for _, p, _ in embedded]
+    clusters = _clusters(_space(model, points[0], outputs, weights), capped, units, floor, most)
+    means = [(cluster, capped[cluster] / capped[cluster].sum()) for cluster in clusters]
+    centres = [
+        Points(*(np.array([shares @ a[own] for own, shares in means], a.dtype) for a in each))
+        for each in points
+    ]
     sizes = np.array([weights[cluster].sum() for cluster in clusters])
     background = Background(
         _balanced(sizes, _standard(average(views, centres), outputs, weights)),
-        _importances(model, embedded, outputs, weights),
+        _importances(model, table, list(zip(views, points, strict=True)), weights),
         is_supported,
     )
     parts = tuple(replace(p, centres=c) for p, c in zip(model.parts, centres, strict=True))
@@ -212,9 +215,11 @@ def _capped(weights: np.ndarray, units: np.ndarray, floor: int) -> np.ndarray:
     return weights * np.minimum(cap / totals, 1)[units]
 
 
-def _space(hidden: np.ndarray, outputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Rows are near if the network reads them alike, and the model predicts alike for them."""
-    variances = weights @ np.square(hidden - weights @ hidden)
+def _space(model: Model, points: Points, outputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Rows are near if the first member reads them alike, and the model predicts alike for them."""
+    member = model.parts[0].network.with_members(np.arange(1))
+    hidden, shares = apply(member.layers()[0], points.inputs[None])[0], weights.astype(np.float32)
+    variances = shares @ np.square(hidden - shares @ hidden)
     widest = np.argsort(-variances)[:N_DIRECTIONS]
     hidden = hidden[:, widest] / (np.sqrt(variances[widest].sum()) or 1)
     return np.hstack([hidden, _standard(outputs, outputs, weights) / 2])
@@ -224,22 +229,27 @@ def _clusters(
     space: np.ndarray, weights: np.ndarray, units: np.ndarray, floor: int, most: int
 ) -> list[np.ndarray]:
     """Cuts the cluster that gains most across its main axis, again and again."""
+    has_groups = units.max() + 1 < len(units)
 
     def are_supported(rows: np.ndarray) -> np.ndarray:
         """For the first row, the first two, and so on, short of all."""
-        order, held = np.argsort(units[rows], stable=True), np.empty((2, len(rows)))
-        is_first, sums = np.diff(units[rows[order]], prepend=-1) > 0, weights[rows[order]].cumsum()
-        before = np.maximum.accumulate((sums - weights[rows[order]]) * is_first)
-        held[:, order] = is_first, sums - before
-        largest = np.maximum.accumulate(held[1]) / weights[rows].cumsum()
-        return ((held[0].cumsum() >= floor) & (largest < _largest_share(floor) + 1e-9))[:-1]
+        is_first, held = np.ones(len(rows), bool), weights[rows]
+        if has_groups:  # `held` becomes the weight of each row's group so far
+            order = np.argsort(units[rows], stable=True)
+            starts, sums = np.diff(units[rows[order]], prepend=-1) > 0, held[order].cumsum()
+            before = np.maximum.accumulate((sums - held[order]) * starts)
+            is_first[order], held[order] = starts, sums - before
+        largest = np.maximum.accumulate(held) / weights[rows].cumsum()
+        return ((is_first.cumsum() >= floor) & (largest < _largest_share(floor) + 1e-9))[:-1]
 
     def best_cut(rows: np.ndarray) -> tuple[float, np.ndarray, int]:
-        x = space[rows] - np.average(space[rows], 0, weights[rows])
-        along = x @ np.linalg.eigh((x.T * weights[rows]) @ x)[1][:, -1]
-        rows, along = rows[order := np.argsort(along, stable=True)], along[order]
-        left, right = weights[rows].cumsum()[:-1], weights[rows][::-1].cumsum()[-2::-1]
-        gains = np.square((weights[rows] * along).cumsum()[:-1]) * (1 / left + 1 / right)
+        x, own = space[rows], weights[rows]
+        x -= own @ x / own.sum()
+        along = x @ np.linalg.eigh((x.T * own) @ x)[1][:, -1]
+        order = np.argsort(along)
+        rows, along, own = rows[order], along[order], own[order]
+        left, right = own.cumsum()[:-1], own[::-1].cumsum()[-2::-1]
+        gains = np.square((own * along).cumsum()[:-1]) * (1 / left + 1 / right)
         gains = np.append(0, gains * (are_supported(rows) & are_supported(rows[::-1])[::-1]))
         return gains.max(), rows, int(gains.argmax())
 
@@ -261,36 +271,57 @@ def _balanced(sizes: np.ndarray, errors: np.ndarray) -> np.ndarray:
         tilt -= step / max(1, np.ptp(errors @ step))
         weights = sizes * np.exp(errors @ tilt - (errors @ tilt).max())
         weights /= weights.sum()
+        if np.ptp(errors @ step) < 1e-6:
+            break
     return weights
 
 
 def _importances(
-    model: Model,
-    embedded: list[tuple[Embedded, Points, np.ndarray]],
-    outputs: np.ndarray,
-    weights: np.ndarray,
+    model: Model, table: TypedTable, embedded: list[tuple[Embedded, Points]], weights: np.ndarray
 ) -> np.ndarray:
     """The root mean square move of a prediction when a column takes another row's cell.
 
     Only swaps that change something are predicted, so a rare flag gets its fair number.
     """
-    used = [at for at, column in enumerate(model.schema.columns) if column.kind != "ignored"]
+    used, texts = model.schema.used, table.text_checksums()
+    sizes = np.zeros(len(model.schema.columns))
+    if not used:
+        return sizes
     n_pairs = 2 * max(len(weights), SAMPLE_ROWS[0])
-    n_swaps = max(n_pairs // max(len(used), 1), LEAST_SWAPS_PER_COLUMN)
+    n_swaps = max(n_pairs // len(used), LEAST_SWAPS_PER_COLUMN)
     pairs = np.random.default_rng(0).integers(len(weights), size=(2, n_pairs))
-    pair_weights, squares = weights[pairs].prod(axis=0), np.zeros(len(model.schema.columns))
+    pair_weights, swaps = weights[pairs].prod(axis=0), []
+    for at, c in enumerate(used):
+        cells = np.hstack([table.numbers[:, c.numbers], table.codes[:, c.codes], texts[:, c.texts]])
+        own, others = cells.view(np.int64)[pairs]  # as bits, so that two gaps are the same
+        differs = (own != others).any(axis=1)
+        tried = np.flatnonzero(differs)[:n_swaps]
+        # The swaps that are tried stand for all that differ.
+        shares = pair_weights[tried] / pair_weights[tried].sum() * (pair_weights @ differs)
+        swaps.append((np.full(len(tried), at), tried, shares))
+    columns, tried, shares = map(np.concatenate, zip(*swaps, strict=True))
+    moves = sum(_moves(view, points, columns, pairs[::-1, tried]) for view, points in embedded)
     scale = np.where(scale := model.parts[0].target_scale, scale, 1)
-    for column, at in enumerate(used):
-        owns = [points.inputs[:, view.inputs[column]] for view, points, _ in embedded]
-        cells = np.hstack([*owns, *(p.terms[:, view.terms[column] > 0] for view, p, _ in embedded)])
-        differs = (cells[pairs[0]] != cells[pairs[1]]).any(axis=1)
-        if not len(tried := np.flatnonzero(differs)[:n_swaps]):
-            continue
-        rows, donors = pairs[:, tried]
-        moves = -outputs[rows]
-        for own, (view, (_, terms, _), first) in zip(owns, embedded, strict=True):
-            swapped = first[:, rows] + view.step(column, own[donors] - own[rows])
-            moves += view.predict(swapped, np.where(view.terms[column], terms[donors], terms[rows]))
-        square = np.average(np.square(moves / scale).sum(axis=1), 0, pair_weights[tried])
-        squares[at] = square * np.average(differs, 0, pair_weights)
-    return np.sqrt(squares)
+    squares = np.bincount(columns, shares * np.square(moves / scale).sum(axis=1), len(used))
+    is_used = [column.kind != "ignored" for column in model.schema.columns]
+    sizes[is_used] = np.sqrt(squares / pair_weights.sum())
+    return sizes
+
+
+def _moves(view: Embedded, points: Points, columns: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Of one pipeline's share of the prediction, if each row takes its donor's cell in a column."""
+    donors, rows = pairs
+    distinct, places = np.unique(rows, return_inverse=True)
+    unchanged = Points(*(array[distinct] for array in points))
+    first = view.first(unchanged)
+    moves = -view.predict(first, unchanged.terms)[places]
+    for start in range(0, len(rows), SWAPS_AT_ONCE):
+        tile = slice(start, start + SWAPS_AT_ONCE)
+        swapped, own = first[:, places[tile]], columns[tile]
+        for column in np.unique(own):
+            at = slice(*own.searchsorted([column, column + 1]))
+            new, old = points.inputs[pairs[:, tile][:, at, None], view.inputs[column]]
+            swapped[:, at] += view.step(column, new - old)
+        terms = np.where(view.terms[own], points.terms[donors[tile]], points.terms[rows[tile]])
+        moves[tile] += view.predict(swapped, terms)
+    return moves

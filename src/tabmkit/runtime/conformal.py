@@ -8,8 +8,7 @@ from numbers import Real
 import numpy as np
 
 from tabmkit.io.names import listing
-from tabmkit.runtime.noise import NoiseModel, noise_features
-from tabmkit.tables.typed import TypedTable
+from tabmkit.runtime.noise import NoiseModel
 
 
 @dataclass(frozen=True)
@@ -76,24 +75,3 @@ def class_sets(probabilities: np.ndarray, threshold: np.ndarray) -> np.ndarray:
     sets = 1 - probabilities <= threshold
     sets[np.arange(len(sets)), probabilities.argmax(axis=1)] = True
     return sets
-
-
-def interval_basis(
-    prediction: np.ndarray, spread: np.ndarray, quantiles: tuple[float, ...]
-) -> tuple[np.ndarray, np.ndarray]:
-    """An interval's centre and a first guess at its width, both (rows, targets)."""
-    if len(quantiles) < 2:
-        return prediction, spread
-    low, high = prediction.min(axis=1, keepdims=True), prediction.max(axis=1, keepdims=True)
-    return (low + high) / 2, (high - low) / 2
-
-
-def noise_scales(
-    models: tuple[NoiseModel, ...], centre: np.ndarray, spread: np.ndarray, table: TypedTable
-) -> np.ndarray:
-    return np.column_stack(
-        [
-            model.scale(noise_features(spread[:, target], centre[:, target], table))
-            for target, model in enumerate(models)
-        ]
-    )

@@ -7,7 +7,6 @@ import numpy as np
 from tabmkit.objectives.head import Head
 from tabmkit.objectives.objective import objectives_for
 from tabmkit.runtime.conformal import Calibration
-from tabmkit.runtime.decisions import checked_threshold
 from tabmkit.runtime.model import Model
 from tabmkit.runtime.noise import DEPTH, N_MODEL_FEATURES
 from tabmkit.runtime.pipeline import Pipeline
@@ -37,12 +36,10 @@ def check_model(model: Model) -> None:
         ramps = pipeline.encoder.ramps
         _need(not len(ramps) or target.takes_terms, "a ramp")
         _check_network(pipeline, objective.head_for(n_outputs, len(ramps)))
-    total_weight = sum(pipeline.member_weights.sum() for pipeline in model.parts)
-    _need(abs(total_weight - 1) < 1e-6, "the sum of weights")
+    _need(abs(model.member_weights.sum() - 1) < 1e-6, "the sum of weights")
     if model.background is not None:
         _check_background(model, *model.background[:2])
     _need(model.profile is None or model.profile.fits(schema.used, n_outputs), "the profile")
-    checked_threshold(model.decision_threshold, target)
     if (calibration := model.calibration) is not None:
         if (classes := calibration.classes) is not None:
             is_one_each = (

@@ -5,20 +5,16 @@ last layers, so the file, ONNX, the members and the explanations all follow it.
 """
 
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
 from tabmkit.features.ramps import Lines
 from tabmkit.objectives.objective import MULTINOMIAL_LOGIT
 from tabmkit.runtime.decisions import CORRECTED, RULE
-from tabmkit.runtime.model import Model
+from tabmkit.runtime.model import AnyModel
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables import TypedTable
-
-AnyModel = TypeVar("AnyModel", bound=Model)
 
 MOST_CELLS, FEWEST_ROWS = 4_000_000, 1000
 # Of normal priors, which keep the correction finite where the rows lack a class or have no mistake.
@@ -26,15 +22,12 @@ LOG_SCALE_DEVIATION, SHIFT_DEVIATION = 1.0, 5.0
 TINY = 1e-300
 
 
-def corrected(
-    model: AnyModel, members: Callable[[TypedTable], np.ndarray], table: TypedTable, y: np.ndarray
-) -> AnyModel:
-    """`members` gives the model's probabilities (rows, members, classes or labels)."""
-    weights = np.concatenate([part.member_weights for part in model.parts])
-    n_rows = max(MOST_CELLS // (len(weights) * len(model.parts[0].target_scale)), FEWEST_ROWS)
+def corrected(model: AnyModel, table: TypedTable, y: np.ndarray) -> AnyModel:
+    weights = model.member_weights
+    n_rows = max(MOST_CELLS // (len(weights) * len(model.output_names)), FEWEST_ROWS)
     rows = np.random.default_rng(0).permutation(len(y))[:n_rows]
     table, y = table.take(rows), y[rows]
-    probabilities = members(table)
+    probabilities = model.member_outputs(table)
     if model.target.is_multilabel:
         scale, shift = np.ones(y.shape[1]), np.zeros(y.shape[1])
         for at in np.flatnonzero((y == 0).any(0) & (y == 1).any(0)):

@@ -21,8 +21,6 @@ RULE, CORRECTED = "threshold_rule", "has_calibrated_probabilities"
 
 
 def checked_threshold(threshold: Any, target: Target) -> Threshold:
-    if threshold is None:
-        return None
     if (n_classes := target.n_choices) != 2:
         found = f"has {n_classes:,}" if n_classes else "is a regressor"
         raise ValueError(f"A threshold decides between two classes, but this model {found}.")

@@ -1,7 +1,7 @@
 """How new rows differ from a model's `Profile`, and how much that moves its predictions."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -31,8 +31,6 @@ from tabmkit.tables.profile import (
 
 if TYPE_CHECKING:
     import pandas as pd
-
-Predict = Callable[[TypedTable], np.ndarray]  # (rows, outputs)
 
 # A finding must be beyond chance, in standard errors, and large enough to matter.
 Z, Z_OF_MEAN = 4.5, 3.5  # Columns are many, and the prediction is one.
@@ -137,7 +135,7 @@ class Comparison:
         number = value + self.column.offset
         return f"{number:,.0f}" if 1000 <= abs(number) < 1e12 else f"{number:.4g}"
 
-    def effect(self, predict: Predict, table: TypedTable, y_pred: np.ndarray) -> float:
+    def effect(self, model: Model, table: TypedTable, y_pred: np.ndarray) -> float:
         """How far a prediction moves, on average, when as few cells as possible are changed to
         give the column training's shares. NaN if the rows offer nothing to change them to."""
         column, rng = self.column, np.random.default_rng(0)
@@ -160,7 +158,8 @@ class Comparison:
         self._fill(
             repaired, moved[rows], table.take(rng.choice(donors if len(donors) else 1, len(rows)))
         )
-        return float(np.abs(predict(repaired) - y_pred[rows]).mean(axis=1).sum() / len(table))
+        moves = np.abs(model.explained_output(repaired) - y_pred[rows])
+        return float(moves.mean(axis=1).sum() / len(table))
 
     def _fill(self, table: TypedTable, bins: np.ndarray, donors: TypedTable) -> None:
         column, values = self.column, np.append(self.centres, [np.nan] * 3)[bins]
@@ -190,9 +189,7 @@ def compare(model: Model, profile: Profile, table: TypedTable) -> Iterator[Compa
         yield Comparison(column, centres, shares, shares_of(binned(column, centres, table)), *sizes)
 
 
-def drift_frame(
-    model: Model, profile: Profile, predict: Predict, table: TypedTable
-) -> "pd.DataFrame":
+def drift_frame(model: Model, profile: Profile, table: TypedTable) -> "pd.DataFrame":
     import pandas as pd
 
     if not len(table):
@@ -200,10 +197,10 @@ def drift_frame(
     table = sampled(table, COMPARED_ROWS)
     n_repaired = max(REPAIRED_CELLS // (len(model.schema.used) or 1), FEWEST_REPAIRED_ROWS)
     rows = sampled(table, min(n_repaired, 2 * PREDICTED_ROWS))
-    y_pred, records = predict(rows), {}
+    y_pred, records = model.explained_output(rows), {}
     for each in compare(model, profile, table):
         findings = "; ".join(each.findings(table))
-        measures = each.effect(predict, rows, y_pred), each.distance()[0], *each.after[:OTHER:-1]
+        measures = each.effect(model, rows, y_pred), each.distance()[0], *each.after[:OTHER:-1]
         records[each.column.name] = bool(findings), findings, *measures
     names = ["drifted", "finding", "effect", "distance", "missing", "unseen"]
     frame = pd.DataFrame([*records.values()], pd.Index([*records], name="column"), names)
@@ -229,7 +226,7 @@ def _prediction_shift(model: Model, profile: Profile, y_pred: np.ndarray) -> dic
     }
 
 
-def warn_of_lost_cells(model: Model, predict: Predict, table: TypedTable) -> None:
+def warn_of_lost_cells(model: Model, table: TypedTable) -> None:
     """Where a large share of an important column is unseen or newly missing. Reading has already
     warned of any column in which most cells are."""
     if (profile := model.profile) is None or len(table) < ROWS_TO_JUDGE:
@@ -247,10 +244,8 @@ def warn_of_lost_cells(model: Model, predict: Predict, table: TypedTable) -> Non
         each = Comparison(column, centres, profile.shares[at], after, *sizes)
         if any(each.has_changed(gap, LARGE_SHARE) for gap in (UNSEEN_LEVEL, MISSING)):
             few = sampled(rows, FEWEST_REPAIRED_ROWS)
-            if (
-                each.effect(predict, few, predict(few))
-                > IMPORTANT * lost * profile.prediction[1].mean()
-            ):
+            effect = each.effect(model, few, model.explained_output(few))
+            if effect > IMPORTANT * lost * profile.prediction[1].mean():
                 names.append(column.name)
     if names:
         warnings.warn(

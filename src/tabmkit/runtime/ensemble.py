@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tabmkit.backends.native.core import choose_isa, core
-from tabmkit.backends.native.network import native_forward
+from tabmkit.backends.native import core as native
+from tabmkit.backends.native.network import NATIVE_EMBEDDINGS, native_forward
 from tabmkit.features.encoder import Encoder, Inputs
+from tabmkit.network import forward
 from tabmkit.objectives.head import Head
 from tabmkit.objectives.objective import LOG, Objective
 from tabmkit.runtime.pipeline import Pipeline
@@ -25,15 +26,24 @@ CHUNK_VALUES = 2**21
 
 
 class Ensemble:
+    """`kernel` makes what runs a pipeline's network. A call to that takes at most `most_rows`."""
+
     def __init__(
-        self, pipelines: Sequence[Pipeline], objective: Objective, kernels: Sequence[Forward]
+        self,
+        pipelines: Sequence[Pipeline],
+        objective: Objective,
+        offsets: Offsets,
+        kernel: Callable[[Pipeline], Forward],
+        most_rows: int = 0,
     ) -> None:
-        self.objective = objective
-        self.kernels = kernels
+        # A classifier's offset moves its logits, and a regressor's its prediction.
+        of_logits = offsets if objective.has_classes else Offsets()
+        self.objective, self.offsets = objective, None if of_logits or not offsets else offsets
+        self.kernels = [_with_head(kernel(each), each, objective, of_logits) for each in pipelines]
         sizes = [pipeline.network.k for pipeline in pipelines]
         self.scale = np.repeat([pipeline.target_scale for pipeline in pipelines], sizes, axis=0)
         self.offset = np.repeat([pipeline.target_offset for pipeline in pipelines], sizes, axis=0)
-        self.chunk_rows = min(CHUNK_ROWS, max(1, CHUNK_VALUES // self.scale.size))
+        self.chunk_rows = min(most_rows or CHUNK_ROWS, max(1, CHUNK_VALUES // self.scale.size))
 
     def summarise(self, table: TypedTable, summary: Summary) -> np.ndarray:
         """`summary(members, rows)` of each chunk of rows, so that memory stays bounded."""
@@ -58,7 +68,10 @@ class Ensemble:
             return np.empty((0, *self.scale.shape))
         outputs = [kernel(table) for kernel in self.kernels]
         members = np.concatenate(outputs, axis=1, dtype=np.float64)
-        return self.objective.predict(members, self.offset, self.scale)
+        members = self.objective.predict(members, self.offset, self.scale)
+        if self.offsets is None:
+            return members
+        return self.offsets.apply(members, table, self.objective.link == LOG)
 
 
 def weighted_spread(members: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -70,7 +83,7 @@ class NativeEncoder:
     """Gives what `Encoder.transform` does, in one call."""
 
     def __init__(self, encoder: Encoder) -> None:
-        self.compiled = core.Encoder()
+        self.compiled = native.core.Encoder()
         # The inputs of the kinds that the core lacks come after all others.
         self.others = [f for f in encoder.giving("numeric") if not f.add_to_core(self.compiled)]
         self.n_numeric = encoder.n_numeric - sum(feature.width for feature in self.others)
@@ -90,30 +103,23 @@ class NativeForward:
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.encoder = NativeEncoder(pipeline.encoder)
-        self.forward = native_forward(pipeline.network, str(choose_isa()))
+        self.forward = native_forward(pipeline.network, str(native.choose_isa()))
 
     def __call__(self, table: TypedTable) -> np.ndarray:
         return self.forward(*self.encoder.transform(table))
 
 
+def cpu_kernel(pipeline: Pipeline, dtype: type[np.floating] = np.float32) -> Forward:
+    # The core sums in one order whatever the batch, so it needs no double precision.
+    is_native = dtype is np.float32 or pipeline.network.spec.embedding.kind in NATIVE_EMBEDDINGS
+    if is_native and native.core is not None:
+        return NativeForward(pipeline)
+    kernel = forward.Forward(pipeline.network, dtype)
+    return lambda table: kernel(*pipeline.encoder.transform(table))
+
+
 def head_of(pipeline: Pipeline, objective: Objective) -> Head:
     return objective.head_for(len(pipeline.target_scale), len(pipeline.encoder.ramps))
-
-
-def make_ensemble(
-    pipelines: Sequence[Pipeline], objective: Objective, kernels: list[Forward], offsets: Offsets
-) -> Ensemble:
-    """A model with none of the three gets the plain `Ensemble`, and pays nothing for them."""
-    shifted_by = offsets if objective.has_classes else Offsets()
-    kernels = [
-        _with_head(kernel, pipeline, objective, shifted_by)
-        if shifted_by or len(pipeline.encoder.ramps)
-        else kernel
-        for kernel, pipeline in zip(kernels, pipelines, strict=True)
-    ]
-    if objective.has_classes or not offsets:
-        return Ensemble(pipelines, objective, kernels)
-    return _OffsetEnsemble(pipelines, objective, kernels, offsets)
 
 
 def _with_head(
@@ -121,22 +127,7 @@ def _with_head(
 ) -> Forward:
     head, ramps = head_of(pipeline, objective), pipeline.encoder.ramps
 
-    def forward(table: TypedTable) -> np.ndarray:
+    def combined(table: TypedTable) -> np.ndarray:
         return head.combine(kernel(table), head.terms(offsets.shift(table), ramps.transform(table)))
 
-    return forward
-
-
-class _OffsetEnsemble(Ensemble):
-    def __init__(
-        self,
-        pipelines: Sequence[Pipeline],
-        objective: Objective,
-        kernels: Sequence[Forward],
-        offsets: Offsets,
-    ) -> None:
-        super().__init__(pipelines, objective, kernels)
-        self.offsets, self.is_log = offsets, objective.link == LOG
-
-    def _members(self, table: TypedTable) -> np.ndarray:
-        return self.offsets.apply(super()._members(table), table, self.is_log)
+    return combined if offsets or len(ramps) else kernel

@@ -1,16 +1,13 @@
 """A trained model that predicts from raw rows."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from tabmkit.backends.native import core as native
-from tabmkit.backends.native.network import NATIVE_EMBEDDINGS
-from tabmkit.network import forward
 from tabmkit.objectives.metrics import choose_classes, choose_labels
 from tabmkit.objectives.survival import median_times, survival_at
 from tabmkit.runtime import background, conformal, decisions, drift, explanation
@@ -20,16 +17,13 @@ from tabmkit.runtime.conformal import Calibration
 from tabmkit.runtime.correction import corrected
 from tabmkit.runtime.ensemble import (
     Ensemble,
-    Forward,
-    NativeForward,
     Summary,
-    make_ensemble,
+    cpu_kernel,
     weighted_spread,
 )
 from tabmkit.runtime.model import Model
 from tabmkit.runtime.model_file import read_model, write_model
-from tabmkit.runtime.noise import CONSTANT_NOISE, NoiseModel
-from tabmkit.runtime.pipeline import Pipeline
+from tabmkit.runtime.noise import CONSTANT_NOISE, NoiseModel, interval_basis, noise_scales
 from tabmkit.runtime.shapley import Shapley
 from tabmkit.tables.leaks import hash_rows, warn_of_repeats
 from tabmkit.tables.profile import Profile, fit_profile, sampled
@@ -69,12 +63,6 @@ class Predictor(Model):
     >>> predictor.predict_proba({"age": 41, "plan": "basic"})  # doctest: +SKIP
     """
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "parts", tuple(self.parts))
-        object.__setattr__(self, "quantiles", tuple(sorted(map(float, self.quantiles))))
-        threshold = decisions.checked_threshold(self.decision_threshold, self.target)
-        object.__setattr__(self, "decision_threshold", threshold)
-
     def __repr__(self) -> str:
         return (
             f"<Predictor: {self.target.task} from {len(self.schema.columns)} columns, "
@@ -95,7 +83,7 @@ class Predictor(Model):
         Predictor
             The model. A damaged file, or one in a newer format, raises a `ValueError`.
         """
-        return cls(**vars(read_model(path)))
+        return cls(**read_model(path).__getstate__())
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model file.
@@ -129,20 +117,6 @@ class Predictor(Model):
         if coverage is not None:
             self._require_coverage("coverage")
         write_onnx(self, path, None if coverage is None else self._threshold(coverage), unseen)
-
-    @property
-    def n_members(self) -> int:
-        """The number of members, over all the model's networks."""
-        return len(self.member_weights)
-
-    @cached_property
-    def member_weights(self) -> np.ndarray:
-        """Each member's share of the prediction; they sum to 1."""
-        weights = np.concatenate(
-            [pipeline.member_weights for pipeline in self.parts], dtype=np.float64
-        )
-        weights.flags.writeable = False
-        return weights
 
     @property
     def is_calibrated(self) -> bool:
@@ -433,10 +407,7 @@ class Predictor(Model):
         """
         rule = decisions.checked_rule(metric, cost, self.target)
         table, y_true = self.read_labelled(X, y)
-        trained = {
-            key: s for key, s in self.metadata.get("sketches", {}).items() if key == "training"
-        }
-        warn_of_repeats(trained, hash_rows(table, y_true), "given", "the threshold will be off")
+        self.warn_if_trained_on(table, y_true, "given", "the threshold will be off")
         return self._decided(rule, table, y_true)
 
     def drift(self, X: Any, *, reference: Any = None) -> "pd.DataFrame":
@@ -458,7 +429,7 @@ class Predictor(Model):
             ``attrs["prediction"]`` tells whether the mean prediction has drifted.
         """
         profile, table = self.profile_of(reference), self.schema.read(X, warn=False)
-        return drift.drift_frame(self, profile, self.explained_output, table)
+        return drift.drift_frame(self, profile, table)
 
     def profile_of(self, X: Any) -> Profile:
         """Internal: the summaries of these rows or, for None, of training's."""
@@ -561,35 +532,6 @@ class Predictor(Model):
         """Internal: the background, ready for typed rows."""
         return Explainer(self)
 
-    def explained_output(self, table: TypedTable) -> np.ndarray:
-        """Internal: what `predict_proba`, or a regressor's `predict`, gives (rows, outputs)."""
-        average = self.average_output(table)
-        return np.sort(average) if self.quantiles else average
-
-    def read_labelled(self, X: Any, y: Any) -> tuple[TypedTable, np.ndarray]:
-        """Internal: typed rows and their encoded target."""
-        table, y_true = self.schema.read(X), self.target.read(y)
-        if len(table) != len(y_true) or not len(table):
-            raise ValueError(
-                f"X has {len(table)} rows and y has {len(y_true)}. "
-                "Pass at least one row, and one target for each."
-            )
-        return table, y_true
-
-    def member_outputs(self, table: TypedTable) -> np.ndarray:
-        """Internal: probabilities or target units (rows, members, outputs)."""
-        return self._single.summarise(table, lambda members, _: members)
-
-    def average_output(self, table: TypedTable) -> np.ndarray:
-        """Internal: probabilities or target units (rows, outputs)."""
-        return self._single.summarise(table, self._average)
-
-    def mean_and_spread(self, table: TypedTable) -> np.ndarray:
-        """Internal: the average, and the spread around each pipeline's mean (2, rows, outputs)."""
-        return self._single.summarise(
-            table, lambda *chunk: np.stack([self._average(*chunk), self._pooled_spread(*chunk)], 1)
-        ).swapaxes(0, 1)
-
     def _decided(self, rule: dict[str, Any], table: TypedTable, y: np.ndarray) -> Self:
         best = decisions.best_threshold(rule, self.target, y, self.average_output(table))
         return replace(
@@ -598,7 +540,7 @@ class Predictor(Model):
 
     def _with_true_probabilities(self, table: TypedTable, y: np.ndarray) -> Self:
         decisions.varied_labels(self.target, y, "so those probabilities stay as they are")
-        model = corrected(self, self.member_outputs, table, y)
+        model = corrected(self, table, y)
         if self.profile is not None:
             outputs = (each.average_output(sampled(table)) for each in (self, model))
             model = replace(model, profile=self.profile.carried(*outputs))
@@ -606,9 +548,7 @@ class Predictor(Model):
             # Each half is scored under the other's correction, since its own would flatter it.
             halves = np.array_split(np.random.default_rng(0).permutation(len(y)), 2)
             scored = [
-                corrected(self, self.member_outputs, table.take(other), y[other]).average_output(
-                    table.take(rows)
-                )
+                corrected(self, table.take(other), y[other]).average_output(table.take(rows))
                 for rows, other in (halves, halves[::-1])
             ]
             sets = conformal.calibrate_classes(y[np.hstack(halves)], np.vstack(scored), True)
@@ -623,60 +563,31 @@ class Predictor(Model):
         return self.calibration.noise
 
     @cached_property
-    def _single(self) -> Ensemble:
-        return self._ensemble(np.float32)
-
-    @cached_property
     def _double(self) -> Ensemble:
-        return self._ensemble(np.float64)
-
-    def _ensemble(self, dtype: type[np.floating]) -> Ensemble:
-        kernels = [self._kernel(pipeline, dtype) for pipeline in self.parts]
-        return make_ensemble(self.parts, self.objective, kernels, self.schema.offsets)
-
-    def _kernel(self, pipeline: Pipeline, dtype: type[np.floating]) -> Forward:
-        # The core sums in one order whatever the batch, so it needs no double precision.
-        kind = pipeline.network.spec.embedding.kind
-        is_native = dtype is np.float32 or kind in NATIVE_EMBEDDINGS
-        if is_native and native.core is not None:
-            return NativeForward(pipeline)
-        kernel = forward.Forward(pipeline.network, dtype)
-        return lambda table: kernel(*pipeline.encoder.transform(table))
+        kernel = partial(cpu_kernel, dtype=np.float64)
+        return Ensemble(self.parts, self.objective, self.schema.offsets, kernel)
 
     def _summarise(self, X: Any, strict: bool, summary: Summary) -> np.ndarray:
         is_double = isinstance(X, np.ndarray) and X.dtype == np.float64 and X.ndim == 2
         ensemble = self._double if is_double and len(X) <= MAX_DOUBLE_ROWS else self._single
 
         def summarise(table: TypedTable) -> np.ndarray:
-            drift.warn_of_lost_cells(self, self.explained_output, table)
+            drift.warn_of_lost_cells(self, table)
             return ensemble.summarise(table, summary)
 
         return map_blocks(self.schema, X, summarise, strict)
 
-    def _average(self, members: np.ndarray, _: TypedTable) -> np.ndarray:
-        return self.member_weights @ members
-
     def _chosen_classes(self, members: np.ndarray, table: TypedTable) -> np.ndarray:
         return choose_classes(self._average(members, table), self.decision_threshold)
-
-    def _pooled_spread(self, members: np.ndarray, _: TypedTable) -> np.ndarray:
-        """Leaves out how a bag's pipelines differ, which on a row that some of them were trained
-        on would give its error away."""
-        variance = np.zeros_like(members[:, 0])
-        ends = np.cumsum([pipeline.network.k for pipeline in self.parts])
-        for pipeline, outputs in zip(self.parts, np.split(members, ends[:-1], axis=1), strict=True):
-            if share := pipeline.member_weights.sum():
-                variance += share * weighted_spread(outputs, pipeline.member_weights / share) ** 2
-        return np.sqrt(variance)
 
     def _centre_and_scale(
         self, members: np.ndarray, table: TypedTable
     ) -> tuple[np.ndarray, np.ndarray]:
-        centre, spread = conformal.interval_basis(
+        centre, spread = interval_basis(
             self._average(members, table), self._pooled_spread(members, table), self.quantiles
         )
         spread = self.schema.trend.usual_error(table) if self.schema.trend else spread
-        return centre, conformal.noise_scales(self._noise, centre, spread, table)
+        return centre, noise_scales(self._noise, centre, spread, table)
 
     def _threshold(self, coverage: float) -> np.ndarray:
         if self.calibration is None:

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,9 @@ from tabmkit.training.schedules import SCHEDULES, deadline_factors
 # A step takes this many batches, or this much time, before the loop looks at the clock again.
 MOST_STEPS_AT_ONCE = 128
 MOST_SECONDS_AT_ONCE = 0.25
+# For a progress bar, which must move within a long epoch too. Before each run of steps, it is told
+# the settings, the epochs done and those planned.
+on_steps: ContextVar[Callable[[Any, float, int], None] | None] = ContextVar("steps", default=None)
 
 
 class Diverged(ValueError):
@@ -134,6 +139,8 @@ class Trainer:
 
     def _take_steps(self, orders: np.ndarray, start: int) -> int:
         first, batch_size = self.outcome.n_steps, self.settings.batch_size
+        if tell := on_steps.get():
+            tell(self.settings, first / self.steps_per_epoch, self.schedule.planned_epochs())
         n_steps = 1 if self.movable else MOST_STEPS_AT_ONCE
         starts = range(start, orders.shape[1], batch_size)[:n_steps]
         rate_factors = [self.schedule.rate_factor(first + i) for i in range(len(starts))]

@@ -39,8 +39,7 @@ def write_onnx(
     g = Graph(names)
     typed, n_rows = add_inputs(g, model.schema), g("Shape", names[0], end=1)
     members = [_members(g, model, pipeline, typed, n_rows) for pipeline in model.parts]
-    weights = np.concatenate([pipeline.member_weights for pipeline in model.parts])
-    weighted = g("Mul", g("Concat", *members, axis=0), weights[:, None, None])
+    weighted = g("Mul", g("Concat", *members, axis=0), model.member_weights[:, None, None])
     average = apply_offsets(g, g("ReduceSum", weighted, [0], keepdims=0), model, typed)
     described = (_add_labels if model.target.n_choices else _add_values)(g, average, model)
     props = {key: json.dumps(value) for key, value in described.items() if value not in (None, ())}
