@@ -60,6 +60,12 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    """As UTF-8, with its line ends as they are."""
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(text.encode(errors="backslashreplace"))
+
+
 @contextmanager
 def _lock_explained(path: Path) -> Iterator[None]:
     try:

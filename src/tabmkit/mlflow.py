@@ -8,22 +8,19 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-try:
+import numpy as np
+
+from tabmkit._version import __version__
+from tabmkit.extras import importing_extra
+from tabmkit.runtime import Predictor
+
+with importing_extra("tabmkit.mlflow needs MLflow", "mlflow"):
     import mlflow
     import yaml
     from mlflow.models import Model, ModelSignature, infer_signature
     from mlflow.models.utils import _save_example  # MLflow has no public way for a flavour.
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
     from mlflow.types.schema import AnyType
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "tabmkit.mlflow needs MLflow. Install it with: pip install mlflow", name=error.name
-    ) from error
-
-import numpy as np
-
-from tabmkit._version import __version__
-from tabmkit.runtime import Predictor
 
 __all__ = ["load_model", "log_model", "save_model"]
 

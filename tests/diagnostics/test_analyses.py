@@ -52,7 +52,7 @@ def panels_of(result):
     ],
 )
 def test_an_experiment_trains_the_network_that_fit_does(model, target):
-    trained = Experiment.of(model, *split(target)).train({})
+    trained = Experiment(model, *split(target)).train({})
     fitted = model.fit(X[:300], target[:300])
     assert_allclose(trained.predict_members(X), fitted.predict_members(X), rtol=1e-4)
 
@@ -115,7 +115,7 @@ def test_score_against_k_scores_each_k_on_the_test_rows():
 
 
 def test_the_network_without_a_first_adapter_lacks_nothing_else():
-    experiment = Experiment.of(TabMRegressor(**TINY), *split(y))
+    experiment = Experiment(TabMRegressor(**TINY), *split(y))
     naive, bad = (experiment.train({"variant": v}).parts[0].network for v in ("naive", "bad"))
     assert naive.weights.keys() - bad.weights.keys() == {"blocks.0.r"}
 

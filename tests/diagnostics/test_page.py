@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from tabmkit import Predictor, TabMClassifier, TabMRegressor
-from tabmkit.diagnostics.page import evidence, figures, reasons, write_page
+from tabmkit.diagnostics.page import evidence, figures, reasons
+from tabmkit.diagnostics.page.writing import write_page
 from tabmkit.runtime.scores import Scored
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -17,6 +17,7 @@ from tabmkit.fitting.dataset import Dataset, read_dataset
 from tabmkit.fitting.plan import holdout
 from tabmkit.fitting.scoring import choose_metric
 from tabmkit.io.names import nearest
+from tabmkit.io.spelling import as_python
 from tabmkit.training.budget import Budget
 
 
@@ -96,7 +97,8 @@ class Baseline(BaseEstimator):
         """
         clock = Budget.start()
         self._validate_params()
-        settings = {name: _plain(v) for name, v in (self._defaults() | self._settings).items()}
+        # A search grid hands out NumPy scalars, which the libraries take only in some places.
+        settings = {name: as_python(v) for name, v in (self._defaults() | self._settings).items()}
         common = {name: settings.pop(name) for name in COMMON}
         dataset = read_dataset(
             X,
@@ -257,8 +259,3 @@ def _seed(random_state: Any) -> int:
     if isinstance(random_state, int):
         return random_state % 2**31
     return int((random_state or np.random.RandomState()).randint(2**31))
-
-
-def _plain(value: Any) -> Any:
-    """A search grid hands out NumPy scalars, which the libraries take only in some places."""
-    return value.item() if isinstance(value, np.generic) else value

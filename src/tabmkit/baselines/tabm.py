@@ -34,13 +34,10 @@ class GreedyTabM(TabMEstimator):
     def _split(self, y: Any, groups: Any, times: Any) -> tuple[Any, Any]:
         target, y = tables.infer_target(y, self._task)
         classes = None if target.classes is None else y
-        how = {
-            "seed": self._options().draw_seed(),
-            "classes": classes,
-            "groups": groups,
-            "times": times,
-        }
-        return tables.holdout_split(len(y), self.validation_fraction or 0.2, **how)
+        share, seed = self.validation_fraction or 0.2, self._options().draw_seed()
+        return tables.holdout_split(
+            len(y), share, seed=seed, classes=classes, groups=groups, times=times
+        )
 
 
 class GreedyTabMClassifier(GreedyTabM, TabMClassifier):

@@ -9,8 +9,8 @@ import typer
 
 from tabmkit._version import __version__
 from tabmkit.cli import study
+from tabmkit.cli.commands import add_command
 from tabmkit.cli.deployment import calibrate, choose_threshold, export, prune
-from tabmkit.cli.errors import explained
 from tabmkit.cli.evaluation import drift, evaluate
 from tabmkit.cli.explanation import explain
 from tabmkit.cli.inspection import inspect
@@ -24,7 +24,7 @@ for command in (
     *(fit, predict, evaluate, explain, inspect, tune),
     *(calibrate, choose_threshold, prune, export, drift, serve),
 ):
-    app.command()(explained()(command))
+    add_command(app, command)
 app.add_typer(study.app, name="study")
 
 

@@ -6,17 +6,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from tabmkit.cli.files import TableFile, check_not_table, check_writable, load_predictor
-from tabmkit.cli.options import (
-    Data,
-    DayFirst,
-    DecimalMark,
-    Encoding,
-    Model,
-    NewModel,
-    TargetColumns,
-    Threshold,
-)
+from tabmkit.cli.files import TableFile, check_output, check_writable, labelled, load_predictor
+from tabmkit.cli.options import Model, NewModel, TargetColumns, Threshold
 from tabmkit.cli.prediction import Interval, Sets, checked_coverage
 from tabmkit.cli.printing import counted, show
 from tabmkit.cli.summary import decision_rule
@@ -24,12 +15,9 @@ from tabmkit.cli.summary import decision_rule
 
 def calibrate(
     model: Model,
-    data: Data,
+    table: TableFile,
     output: NewModel,
     target: TargetColumns = None,
-    encoding: Encoding = None,
-    decimal: DecimalMark = None,
-    day_first: DayFirst = None,
     probabilities: Annotated[
         bool, Option("--probabilities", help="Correct a classifier's probabilities too.")
     ] = False,
@@ -38,7 +26,7 @@ def calibrate(
 
     DATA holds labelled rows that fit and prune never saw.
     """
-    predictor, X, y = _read(model, TableFile(data, encoding, decimal, day_first), target, output)
+    predictor, X, y = _read(model, table, target, output)
     predictor.calibrated(X, y, probabilities=probabilities).save(output)
     show([f"Calibrated on {counted(len(y), 'row')}. Saved {output}"])
     if predictor.target.n_choices and not probabilities:
@@ -47,7 +35,7 @@ def calibrate(
 
 def choose_threshold(
     model: Model,
-    data: Data,
+    table: TableFile,
     output: NewModel,
     metric: Annotated[
         str | None, Option(metavar="NAME", help="f1 (the default), accuracy or balanced_accuracy.")
@@ -57,15 +45,12 @@ def choose_threshold(
         Option(metavar="MISS ALARM", help="Instead: the cost of a miss, and of a false alarm."),
     ] = None,
     target: TargetColumns = None,
-    encoding: Encoding = None,
-    decimal: DecimalMark = None,
-    day_first: DayFirst = None,
 ) -> None:
     """Store the threshold that decides best, or one for each label.
 
     DATA holds labelled rows that fit never saw.
     """
-    predictor, X, y = _read(model, TableFile(data, encoding, decimal, day_first), target, output)
+    predictor, X, y = _read(model, table, target, output)
     decided = predictor.choose_threshold(X, y, metric, cost=cost)
     decided.save(output)
     show([f"The model predicts {decision_rule(decided)}. Saved {output}"])
@@ -73,21 +58,18 @@ def choose_threshold(
 
 def prune(
     model: Model,
-    data: Data,
+    table: TableFile,
     output: NewModel,
     max_members: Annotated[
         int | None, Option(metavar="N", min=1, help="Keep no more members than this.")
     ] = None,
     target: TargetColumns = None,
-    encoding: Encoding = None,
-    decimal: DecimalMark = None,
-    day_first: DayFirst = None,
 ) -> None:
     """Keep only the members that score best together.
 
     DATA holds labelled rows that fit never saw. The new model is smaller and faster.
     """
-    predictor, X, y = _read(model, TableFile(data, encoding, decimal, day_first), target, output)
+    predictor, X, y = _read(model, table, target, output)
     from tabmkit.estimators.tabm import from_predictor
 
     smaller = from_predictor(predictor).prune(X, y, max_members)
@@ -130,7 +112,6 @@ def export(
 
 def _read(model: str, table: TableFile, target: list[str] | None, output: str) -> tuple[Any, ...]:
     """The predictor, X and y, once it is clear that the new model can be written."""
-    check_writable(output, *table.source)
-    check_not_table(output, ".tabm")
+    check_output(output, ".tabm", *table.source)
     predictor = load_predictor(model)
-    return predictor, *table.labelled(predictor, target)
+    return predictor, *labelled(table.whole(), predictor, target)

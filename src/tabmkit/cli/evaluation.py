@@ -7,17 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from tabmkit.cli.files import TableFile, check_not_table, check_writable, labelled, load_predictor
-from tabmkit.cli.options import (
-    AsJson,
-    Data,
-    DayFirst,
-    DecimalMark,
-    Encoding,
-    Model,
-    TargetColumns,
-    Threshold,
-)
+from tabmkit.cli.files import TableFile, check_output, labelled, load_predictor
+from tabmkit.cli.options import AsJson, Model, TargetColumns, Threshold
 from tabmkit.cli.printing import aligned, counted, number, show, show_json, tell
 from tabmkit.cli.summary import BETTER, decision_rule, labels
 
@@ -39,12 +30,9 @@ Page = Annotated[
 
 def evaluate(
     model: Model,
-    data: Data,
+    table: TableFile,
     target: TargetColumns = None,
     as_json: AsJson = False,
-    encoding: Encoding = None,
-    decimal: DecimalMark = None,
-    day_first: DayFirst = None,
     threshold: Threshold = None,
     by: Annotated[
         str | None, Option(metavar="COLUMN", help="Also score each level of this column.")
@@ -52,12 +40,12 @@ def evaluate(
     output: Page = None,
 ) -> None:
     """Score a model on labelled rows, beside a trivial baseline."""
-    _check_page(output, model, *data)
+    check_output(output, ".html", model, *table.source)
     predictor = load_predictor(model, threshold)
-    scored = score(predictor, TableFile(data, encoding, decimal, day_first), target, by)
+    scored = score(predictor, table, target, by)
     scores, n_rows, confusion = scored.metrics, scored.totals.n_rows, scored.totals.confusion
     if output is not None:
-        from tabmkit.diagnostics.page import write_page
+        from tabmkit.diagnostics.page.writing import write_page
 
         write_page(predictor, output, scored)
         tell(f"Saved {output}")
@@ -118,42 +106,37 @@ def score(
 
     sample, _ = _sample(table, add)
     X, y = labelled(sample, predictor, target)
-    return Scored(
-        predictor, X, y, by and sample.select([find_column(by, sample.column_names)]), totals
-    )
+    levels = by and sample.select([find_column(by, sample.column_names)])
+    return Scored(predictor, X, y, levels, totals)
 
 
 def drift(
     model: Model,
-    data: Data,
+    table: TableFile,
     output: Page = None,
     reference: Annotated[
         str | None, Option(metavar="DATA", help="Compare with these rows, not with training's.")
     ] = None,
     as_json: AsJson = False,
-    encoding: Encoding = None,
-    decimal: DecimalMark = None,
-    day_first: DayFirst = None,
 ) -> None:
     """Compare new rows with those of training, column by column."""
     from tabmkit.runtime.drift import compare, drift_frame
 
-    _check_page(output, model, reference, *data)
+    check_output(output, ".html", model, reference, *table.source)
     predictor = load_predictor(model)
     read = partial(predictor.schema.read, warn=False)
-    old = reference and _sample(TableFile(reference, encoding, decimal, day_first), read)[0]
+    old = reference and _sample(table.at(reference), read)[0]
     profile = predictor.profile_of(old)
-    sample, n_rows = _sample(TableFile(data, encoding, decimal, day_first), read)
-    frame = drift_frame(predictor, profile, table := read(sample))
+    sample, n_rows = _sample(table, read)
+    frame = drift_frame(predictor, profile, new := read(sample))
     if output is not None:
         from tabmkit.diagnostics.page.writing import write_drift_page
 
-        write_drift_page(frame, [*compare(predictor, profile, table)], n_rows, output)
+        write_drift_page(frame, [*compare(predictor, profile, new)], n_rows, output)
         tell(f"Saved {output}")
     if as_json:
-        show_json(
-            {"n_rows": n_rows, "columns": frame.reset_index().to_dict("records")} | frame.attrs
-        )
+        columns = frame.reset_index().to_dict("records")
+        show_json({"n_rows": n_rows, "columns": columns} | frame.attrs)
         return
     rows = [
         (row.Index, number(row.effect), row.finding) for row in frame.itertuples() if row.drifted
@@ -180,9 +163,3 @@ def _sample(table: TableFile, read: Callable[["pa.Table"], Any]) -> tuple["pa.Ta
             read(batch)
             sampler.add(batch)
     return sampler.sample(with_every_class=False)[0], sampler.n_rows
-
-
-def _check_page(output: str | None, *inputs: str | None) -> None:
-    if output is not None:
-        check_writable(output, *inputs)
-        check_not_table(output, ".html")

@@ -2,21 +2,19 @@
 
 from collections import Counter
 from contextlib import closing
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from tabmkit.cli.files import TableFile, check_writable, load_predictor
-from tabmkit.cli.options import AsJson, Data, DayFirst, DecimalMark, Encoding, Model
+from tabmkit.cli.files import TableFile, load_predictor
+from tabmkit.cli.options import AsJson, Model
 from tabmkit.cli.prediction import (
     MAX_OUTPUT_CELLS,
-    EscapeFormulas,
-    Kept,
     OutputTable,
     as_records,
     split_batches,
     with_kept,
-    write_results,
 )
 from tabmkit.cli.printing import aligned, counted, number, show, show_json, tell
 from tabmkit.cli.summary import MAX_COLUMN_LINES, labels
@@ -32,66 +30,61 @@ if TYPE_CHECKING:
 ROWS_FOR_ERROR = 20
 
 
-def explain(
-    model: Model,
-    data: Data,
-    top: Annotated[int, Option(metavar="N", min=1, help="How many reasons a row gets.")] = 3,
-    output: OutputTable = None,
-    keep: Kept = None,
+@dataclass(frozen=True)
+class Asked:
+    """Which reasons the rows get."""
+
+    top: Annotated[int, Option(metavar="N", min=1, help="How many reasons a row gets.")] = 3
     sign: Annotated[
         int | None,
         Option(metavar="+1|-1", help="Give only reasons that raise, or lower, the prediction."),
-    ] = None,
+    ] = None
     group: Annotated[
         list[str] | None,
         Option(metavar="NAME=A,B", help="Count these columns as one reason. May be repeated."),
-    ] = None,
+    ] = None
     explained: Annotated[
         str | None,
         Option("--class", "--target", metavar="NAME", help="The class, target or quantile."),
-    ] = None,
+    ] = None
+    permutations: Annotated[
+        int | None,
+        Option(metavar="N", help="Give Shapley values, which is slower. An even number of orders."),
+    ] = None
+
+
+def explain(
+    model: Model,
+    table: TableFile,
+    to: OutputTable,
+    asked: Asked,
     background: Annotated[
         str | None,
         Option(metavar="DATA", help="Compare with these rows, not with those of training."),
     ] = None,
-    permutations: Annotated[
-        int | None,
-        Option(metavar="N", help="Give Shapley values, which is slower. An even number of orders."),
-    ] = None,
     as_json: AsJson = False,
-    escape_formulas: EscapeFormulas = True,
-    encoding: Encoding = None,
-    decimal: DecimalMark = None,
-    day_first: DayFirst = None,
 ) -> None:
     """Give each row's top reasons, and each column's importance over all rows.
 
     A reason's effect is how far its column moves the row's prediction from the mean prediction.
     """
-    from tabmkit.io.files.several import joined
-    from tabmkit.io.files.writing import check_destination
-
-    has_file = output not in (None, "-")
-    if output is not None and has_file:
-        check_destination(output)
-        check_writable(output, model, background, *data)
+    to.check(model, background, *table.source)
     predictor = load_predictor(model)
     if background is not None:
-        given = TableFile(background, encoding, decimal, day_first)
-        predictor = predictor.with_background(joined(list(given.batches())))
-    reasons = _Reasons(predictor, top, sign, group or [], explained, permutations)
+        predictor = predictor.with_background(table.at(background).whole())
+    reasons, has_file = _Reasons(predictor, asked), to.output not in (None, "-")
     size = max(1, MAX_OUTPUT_CELLS // (len(reasons.names) * len(predictor.explainer.base)))
     rows = {}
-    with closing(TableFile(data, encoding, decimal, day_first).batches()) as batches:
-        results = (reasons.of(batch, keep or []) for batch in split_batches(size, batches))
+    with closing(table.batches()) as batches:
+        results = (reasons.of(batch, to.keep) for batch in split_batches(size, batches))
         if as_json and not has_file:
             rows["rows"] = [record for result in results for record in as_records(result)]
         else:
-            write_results(results, output, escape_formulas=escape_formulas)
+            to.write(results)
     if as_json:
         show_json(reasons.overall() | rows)
     elif has_file:
-        show([*_lines(reasons.overall()), "", f"Saved {output}"])
+        show([*_lines(reasons.overall()), "", f"Saved {to.output}"])
     else:
         for line in ["", *_lines(reasons.overall())]:
             tell(line)
@@ -100,24 +93,17 @@ def explain(
 class _Reasons:
     """Explains batch after batch, and keeps the sums behind the importances."""
 
-    def __init__(
-        self,
-        predictor: "Predictor",
-        top: int,
-        sign: int | None,
-        groups: list[str],
-        explained: str | None,
-        n_permutations: int | None,
-    ) -> None:
+    def __init__(self, predictor: "Predictor", asked: Asked) -> None:
         from tabmkit.runtime.explanation import find_output
         from tabmkit.runtime.shapley import Shapley
 
         self.predictor, self.explainer = predictor, predictor.explainer
-        self.shapley = None if n_permutations is None else Shapley(self.explainer, n_permutations)
-        self.top, self.sign = min(top, max(len(predictor.schema.used), 1)), sign
+        n_orders, explained = asked.permutations, asked.explained
+        self.shapley = None if n_orders is None else Shapley(self.explainer, n_orders)
+        self.top, self.sign = min(asked.top, max(len(predictor.schema.used), 1)), asked.sign
         self.names = [column.name for column in predictor.schema.columns]
         self.groups: dict[str, list[str]] = {}
-        for given in groups:
+        for given in asked.group or []:
             name, _, listed = given.partition("=")
             if not (name and listed):
                 raise ValueError(f"Write --group as NAME=COLUMN,COLUMN, not as {given!r}.")
@@ -130,7 +116,7 @@ class _Reasons:
         self.n_rows, self.totals = 0, Counter[str]()
         self.error: float | None = None
 
-    def of(self, batch: "pa.Table", keep: list[str]) -> dict[str, Any]:
+    def of(self, batch: "pa.Table", keep: list[str] | None) -> dict[str, Any]:
         """A line for each row's explained output, with its largest effects first."""
         import numpy as np
 

@@ -4,9 +4,13 @@ import os
 import sys
 from collections.abc import Generator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument
+
+from tabmkit.cli.options import DayFirst, DecimalMark, Encoding
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -19,10 +23,18 @@ if TYPE_CHECKING:
 class TableFile:
     """A table's path, "-", a folder, a pattern or several paths, and how to read it."""
 
-    source: str | list[str]
-    encoding: str | None
-    decimal: str | None
-    day_first: bool | None
+    source: Annotated[
+        list[str],
+        Argument(
+            metavar="DATA...",
+            help="A table: CSV, TSV, Parquet, Feather, JSON Lines, Excel or ARFF, compressed or "
+            "not. Give - for standard input, or a folder, several files or a pattern such as "
+            "'parts/*.csv'.",
+        ),
+    ]
+    encoding: Encoding = None
+    decimal: DecimalMark = None
+    day_first: DayFirst = None
 
     def files(self) -> "TableFiles":
         """For training, which decides what each column is."""
@@ -36,18 +48,20 @@ class TableFile:
 
         return read_batches(**asdict(self))
 
-    def labelled(
-        self, predictor: "Predictor", targets: Sequence[str] | None
-    ) -> tuple["pa.Table", "pa.Table"]:
-        """X and y. Unless `targets` names them, y's columns have the names of training."""
+    def whole(self) -> "pa.Table":
         from tabmkit.io.files.several import joined
 
-        return labelled(joined(list(self.batches())), predictor, targets)
+        return joined(list(self.batches()))
+
+    def at(self, path: str) -> "TableFile":
+        """Another table, which is read in the same way."""
+        return replace(self, source=[path])
 
 
 def labelled(
     table: "pa.Table", predictor: "Predictor", targets: Sequence[str] | None
 ) -> tuple["pa.Table", "pa.Table"]:
+    """X and y. Unless `targets` names them, y's columns have the names of training."""
     from tabmkit.io.names import find_column
 
     if not table.num_rows:
@@ -85,11 +99,15 @@ def check_writable(output: str, *inputs: str | None) -> None:
         raise _DryRun
 
 
-def check_not_table(output: str, suffix: str) -> None:
-    """A model written over a table, as after swapping two arguments, would destroy it."""
+def check_output(output: str | None, suffix: str, *inputs: str | None) -> None:
+    """A model or a page written over a table, as after swapping two arguments, would destroy it."""
     from tabmkit.io.files.sources import COMPRESSORS, FORMAT_OF_SUFFIX
 
-    if output == "-" or Path(output).suffix.lower() in FORMAT_OF_SUFFIX | COMPRESSORS:
+    if output is None:
+        return
+    check_writable(output, *inputs)
+    given = Path(output).suffix.lower()
+    if output == "-" or (given != suffix and given in FORMAT_OF_SUFFIX | COMPRESSORS):
         raise ValueError(
             f"This command does not write a table, so it cannot write to {output!r}. Give a file "
             f"name that ends in {suffix}."

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from tabmkit.cli.evaluation import score
-from tabmkit.cli.files import TableFile, check_not_table, check_writable, load_predictor
+from tabmkit.cli.files import TableFile, check_output, load_predictor
 from tabmkit.cli.options import AsJson, DayFirst, DecimalMark, Encoding, Model, TargetColumns
 from tabmkit.cli.printing import show, show_json, tell
 from tabmkit.cli.summary import assignments, labels, summary
@@ -39,11 +39,10 @@ def inspect(
         raise ValueError("--data is for the page. Add --html FILE, or use tabmkit evaluate.")
     predictor = load_predictor(model)
     if html is not None:
-        check_writable(html, model, data)
-        check_not_table(html, ".html")
-        from tabmkit.diagnostics.page import write_page
+        check_output(html, ".html", model, data)
+        from tabmkit.diagnostics.page.writing import write_page
 
-        table = data and TableFile(data, encoding, decimal, day_first)
+        table = data and TableFile([data], encoding, decimal, day_first)
         write_page(predictor, html, score(predictor, table, target) if table else None)
         tell(f"Saved {html}")
     if as_json:

@@ -5,14 +5,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A model file, as fit writes it.")]
-Data = Annotated[
-    list[str],
-    Argument(
-        metavar="DATA...",
-        help="A table: CSV, TSV, Parquet, Feather, JSON Lines, Excel or ARFF, compressed or not. "
-        "Give - for standard input, or a folder, several files or a pattern such as 'parts/*.csv'.",
-    ),
-]
 NewModel = Annotated[
     str, Option("--output", "-o", metavar="MODEL", help="The model file to write.")
 ]

@@ -5,13 +5,14 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, nullcontext, redirect_stdout, suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from tabmkit.cli.files import TableFile, check_writable, load_predictor
-from tabmkit.cli.options import Data, DayFirst, DecimalMark, Encoding, Model, Threshold
+from tabmkit.cli.options import Model, Threshold
 from tabmkit.cli.printing import printable
 from tabmkit.cli.summary import labels
 
@@ -25,20 +26,6 @@ if TYPE_CHECKING:
 MAX_OUTPUT_CELLS = 1_000_000
 MOST_TIMES = 100
 
-OutputTable = Annotated[
-    str | None,
-    Option(
-        "--output",
-        "-o",
-        metavar="FILE",
-        help="A .csv, .tsv, .jsonl, .parquet, .feather or .xlsx file. Without it, CSV goes to "
-        "standard output.",
-    ),
-]
-Kept = Annotated[
-    list[str] | None,
-    Option(metavar="COLUMN", help="Copy a column, such as an identifier. May be repeated."),
-]
 Interval = Annotated[
     float | None,
     Option(metavar="COVERAGE", help="Regression: add bounds with this coverage, such as 0.9."),
@@ -47,72 +34,79 @@ Sets = Annotated[
     float | None,
     Option(metavar="COVERAGE", help="Classification: mark the classes that a row might have."),
 ]
-EscapeFormulas = Annotated[
-    bool,
-    Option(
-        "--escape-formulas/--no-escape-formulas",
-        help="In CSV and TSV, put ' before text that a spreadsheet would run as a formula.",
-    ),
-]
 
 
-def predict(
-    model: Model,
-    data: Data,
-    output: OutputTable = None,
-    keep: Kept = None,
-    interval: Interval = None,
-    sets: Sets = None,
-    spread: Annotated[
-        bool, Option("--spread", help="Add the members' standard deviation.")
-    ] = False,
-    members: Annotated[bool, Option("--members", help="Add each member's prediction.")] = False,
-    escape_formulas: EscapeFormulas = True,
-    encoding: Encoding = None,
-    decimal: DecimalMark = None,
-    day_first: DayFirst = None,
-    threshold: Threshold = None,
+@dataclass(frozen=True)
+class OutputTable:
+    """Where the results for the rows go."""
+
+    output: Annotated[
+        str | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="A .csv, .tsv, .jsonl, .parquet, .feather or .xlsx file. Without it, CSV goes to "
+            "standard output.",
+        ),
+    ] = None
+    keep: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Copy a column, such as an identifier. May be repeated."),
+    ] = None
+    escape_formulas: Annotated[
+        bool,
+        Option(help="In CSV and TSV, put ' before text that a spreadsheet would run as a formula."),
+    ] = True
+
+    def check(self, *inputs: str | None) -> None:
+        from tabmkit.io.files.writing import check_destination
+
+        if self.output is not None and self.output != "-":
+            check_destination(self.output)
+            check_writable(self.output, *inputs)
+
+    def write(self, results: Iterator[dict[str, Any]]) -> None:
+        from tabmkit.io.files.writing import write_batches
+
+        with redirect_stdout(_Escaping(sys.stdout)) if sys.stdout.isatty() else nullcontext():
+            write_batches(results, self.output, escape_formulas=self.escape_formulas)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a command or a request asks for besides the prediction."""
+
+    interval: Interval = None
+    sets: Sets = None
     per_class: Annotated[
         bool, Option("--per-class", help="With --sets: give each class that coverage.")
-    ] = False,
+    ] = False
+    spread: Annotated[bool, Option("--spread", help="Add the members' standard deviation.")] = False
+    members: Annotated[bool, Option("--members", help="Add each member's prediction.")] = False
     strict: Annotated[
         bool, Option("--strict", help="Refuse a category's level that training never saw.")
-    ] = False,
+    ] = False
     times: Annotated[
         str | None,
         Option(metavar="T,T", help="Survival: add the chance of no event yet at these times."),
-    ] = None,
+    ] = None
+
+
+def predict(
+    model: Model, table: TableFile, to: OutputTable, wanted: Wanted, threshold: Threshold = None
 ) -> None:
     """Predict every row of a table, in order."""
-    from tabmkit.io.files.writing import check_destination
-
-    if output not in (None, "-"):
-        check_destination(output)
-        check_writable(output, model, *data)
+    to.check(model, *table.source)
     predictor = load_predictor(model, threshold)
-    coverage = checked_coverage(predictor, interval, sets)
-    if per_class and sets is None:
+    checked_coverage(predictor, wanted.interval, wanted.sets)
+    if wanted.per_class and wanted.sets is None:
         raise ValueError("--per-class is for a classifier's sets. Add --sets, as in --sets 0.9.")
-    wanted = (coverage, per_class, spread, members)
-    n_outputs = len(_suffixes(predictor)) * (predictor.n_members if members else 1)
-    n_outputs += len(times.split(",")) if times else 0
-    batches = TableFile(data, encoding, decimal, day_first).batches()
-    results = (
-        with_kept(batch, keep or [], prediction_columns(predictor, batch, *wanted, strict, times))
-        for batch in split_batches(max(32, MAX_OUTPUT_CELLS // n_outputs), batches)
-    )
-    with closing(batches):
-        write_results(results, output, escape_formulas=escape_formulas)
-
-
-def write_results(
-    results: Iterator[dict[str, Any]], output: str | None, *, escape_formulas: bool
-) -> None:
-    from tabmkit.io.files.writing import write_batches
-
-    escaping = redirect_stdout(_Escaping(sys.stdout)) if sys.stdout.isatty() else nullcontext()
-    with escaping:
-        write_batches(results, output, escape_formulas=escape_formulas)
+    n_outputs = len(_suffixes(predictor)) * (predictor.n_members if wanted.members else 1)
+    n_outputs += len(wanted.times.split(",")) if wanted.times else 0
+    with closing(table.batches()) as batches:
+        parts = split_batches(max(32, MAX_OUTPUT_CELLS // n_outputs), batches)
+        to.write(with_kept(p, to.keep, prediction_columns(predictor, p, wanted)) for p in parts)
 
 
 def checked_coverage(
@@ -128,19 +122,13 @@ def checked_coverage(
 
 
 def prediction_columns(
-    predictor: "Predictor",
-    batch: "pa.Table | list[dict[str, Any]]",
-    coverage: float | None,
-    per_class: bool,
-    spread: bool,
-    members: bool,
-    strict: bool,
-    times: str | None = None,
+    predictor: "Predictor", batch: "pa.Table | list[dict[str, Any]]", wanted: Wanted
 ) -> dict[str, "np.ndarray"]:
     from tabmkit.objectives.metrics import choose_classes, choose_labels
 
     suffixes, classes = _suffixes(predictor), predictor.target.classes
     threshold = predictor.decision_threshold
+    coverage = wanted.sets if wanted.interval is None else wanted.interval
     columns: dict[str, np.ndarray] = {}
 
     def add(stem: str, values: "np.ndarray", suffixes: list[str] = suffixes) -> None:
@@ -148,20 +136,18 @@ def prediction_columns(
         columns.update(zip((stem + suffix for suffix in suffixes), outputs, strict=True))
 
     if predictor.target.n_choices:
-        chances = predictor.predict_proba(batch, strict=strict)
+        chances = predictor.predict_proba(batch, strict=wanted.strict)
         if classes is None:
             add("prediction", choose_labels(chances, threshold))
         else:
             columns["prediction"] = _writable(classes, choose_classes(chances, threshold))
         add("probability", chances)
     else:
-        add("prediction", predictor.predict(batch, strict=strict))
-    if times is not None:
-        texts = [text.strip() for text in times.split(",")]
-        if (
-            not all(text.replace(".", "", 1).isdecimal() for text in texts)
-            or len(texts) > MOST_TIMES
-        ):
+        add("prediction", predictor.predict(batch, strict=wanted.strict))
+    if wanted.times is not None:
+        texts = [text.strip() for text in wanted.times.split(",")]
+        are_numbers = all(text.replace(".", "", 1).isdecimal() for text in texts)
+        if not are_numbers or len(texts) > MOST_TIMES:
             raise ValueError(f"Give up to {MOST_TIMES} times, as numbers such as 365,730.")
         curves = predictor.predict_survival(batch, [*map(float, texts)])
         add("survival", curves, [f"_{text}" for text in texts])
@@ -170,16 +156,16 @@ def prediction_columns(
         for side, stem in enumerate(("lower", "upper")):
             add(stem, bounds[..., side], [""] if predictor.quantiles else suffixes)
     elif coverage is not None:
-        add("in_set", predictor.predict_set(batch, coverage, per_class=per_class))
+        add("in_set", predictor.predict_set(batch, coverage, per_class=wanted.per_class))
     if coverage is not None and not predictor.is_calibrated:
         warnings.warn(
             "The coverage is approximate. To guarantee it, run tabmkit calibrate on rows that "
             "the model has not seen.",
             stacklevel=1,
         )
-    if spread:
+    if wanted.spread:
         add("spread", predictor.predict_spread(batch))
-    if members:
+    if wanted.members:
         for index, values in enumerate(predictor.predict_members(batch).swapaxes(0, 1)):
             add(f"member_{index + 1}", values)
     return columns
@@ -209,13 +195,13 @@ def _suffixes(predictor: "Predictor") -> list[str]:
     return [""] if predictor.predicts_scalars or len(names) == 1 else [f"_{n}" for n in names]
 
 
-def with_kept(batch: "pa.Table", keep: list[str], predictions: dict[str, Any]) -> dict[str, Any]:
+def with_kept(batch: "pa.Table", keep: list[str] | None, results: dict[str, Any]) -> dict[str, Any]:
     from tabmkit.io.names import find_column
 
-    names = [find_column(name, batch.column_names) for name in keep]
-    if clashing := [name for name in names if name in predictions]:
+    names = [find_column(name, batch.column_names) for name in keep or []]
+    if clashing := [name for name in names if name in results]:
         raise ValueError(f"The result has its own column {clashing[0]!r}. Rename the one to keep.")
-    return {name: batch[name] for name in names} | predictions
+    return {name: batch[name] for name in names} | results
 
 
 def as_records(columns: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -13,6 +13,7 @@ from starlette.routing import Route
 from tabmkit._version import __version__
 from tabmkit.cli.prediction import (
     MAX_OUTPUT_CELLS,
+    Wanted,
     as_records,
     checked_coverage,
     prediction_columns,
@@ -55,7 +56,7 @@ class Refusal(Exception):
 
 def make_app(predictor: Predictor, max_bytes: int, host_names: set[str] | None) -> Starlette:
     """It answers only under `host_names`, or under any name for None."""
-    columns = prediction_columns(predictor, [], None, False, False, False, False)
+    columns = prediction_columns(predictor, [], Wanted())
     schema = openapi(predictor, [*columns])
     names = [column.name for column in predictor.schema.used]
     vectors = {column.name for column in predictor.schema.used if column.kind == "vector"}
@@ -69,10 +70,9 @@ def make_app(predictor: Predictor, max_bytes: int, host_names: set[str] | None) 
         n_columns = len(columns) + len(options["times"].split(",") if "times" in options else "")
         records = _records(body, names, vectors, MAX_OUTPUT_CELLS // n_columns)
         try:
-            coverage = checked_coverage(predictor, options.get("interval"), options.get("sets"))
-            asked = False, False, False, options.get("strict", False), options.get("times")
-            found = prediction_columns(predictor, records, coverage, *asked)
-            results = list(as_records(found))
+            wanted = Wanted(**{name: options[name] for name in options.keys() & vars(Wanted())})
+            checked_coverage(predictor, wanted.interval, wanted.sets)
+            results = list(as_records(prediction_columns(predictor, records, wanted)))
             if records and "reasons" in options:
                 _add_reasons(results, predictor.explain(records, options.get("output")), options)
         except CellError as error:

@@ -9,6 +9,7 @@ from typer import Option
 from tabmkit.cli.files import load_predictor
 from tabmkit.cli.options import Model, Threshold
 from tabmkit.cli.printing import tell
+from tabmkit.extras import importing_extra
 
 
 def serve(
@@ -23,15 +24,10 @@ def serve(
     threshold: Threshold = None,
 ) -> None:
     """Answer POST /predict, which takes a JSON list of records, over HTTP."""
-    try:
+    with importing_extra("Serving needs Starlette and Uvicorn", "starlette uvicorn"):
         import uvicorn
 
         from tabmkit.cli.server import make_app
-    except ModuleNotFoundError as error:
-        message = (
-            "Serving needs Starlette and Uvicorn. Install them with: pip install starlette uvicorn"
-        )
-        raise ModuleNotFoundError(message, name=error.name) from error
 
     predictor = load_predictor(model, threshold)
     family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)

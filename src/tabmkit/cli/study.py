@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from tabmkit.cli.errors import explained
+from tabmkit.cli.commands import add_command
 from tabmkit.cli.printing import counted, show
 from tabmkit.cli.study_report import audit, datasets, report, select
 
@@ -46,4 +46,4 @@ def run(
 
 app = Typer(help="Compare models on many datasets.", no_args_is_help=True, rich_markup_mode=None)
 for command in (run, report, select, audit, datasets):
-    app.command()(explained()(command))
+    add_command(app, command)

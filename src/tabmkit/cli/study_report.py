@@ -1,40 +1,51 @@
 """`tabmkit study report`, `select`, `audit` and `datasets`."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from tabmkit.cli.files import check_not_table, check_writable
+from tabmkit.cli.files import check_output
 from tabmkit.cli.options import AsJson, DecimalMark, Encoding
 from tabmkit.cli.printing import aligned, counted, show, show_json, tell
 
-Results = Annotated[
-    str,
-    Argument(
-        metavar="DIR_OR_RESULTS",
-        help="A study's folder, a table of results, or example:tabm for the TabM paper's.",
-    ),
-]
-Models = Annotated[
-    list[str] | None, Option(metavar="NAME", help="Compare only these models. Repeatable.")
-]
-Missing = Annotated[
-    str,
-    Option(
-        metavar="RULE",
-        help="Where a model has no score: last, not-run, drop-datasets or drop-models.",
-    ),
-]
-EnsembleSize = Annotated[
-    int | None, Option(metavar="N", help="Compare ensembles of N instead of single models.")
-]
-Seed = Annotated[int, Option(metavar="N", min=0, help="The seed of the resamples.")]
+
+@dataclass(frozen=True)
+class Results:
+    """The runs to compare, under the names that `make_report` and `select_datasets` take."""
+
+    results: Annotated[
+        str,
+        Argument(
+            metavar="DIR_OR_RESULTS",
+            help="A study's folder, a table of results, or example:tabm for the TabM paper's.",
+        ),
+    ]
+    models: Annotated[
+        list[str] | None,
+        Option("--model", metavar="NAME", help="Compare only these models. Repeatable."),
+    ] = None
+    missing: Annotated[
+        str,
+        Option(
+            metavar="RULE",
+            help="Where a model has no score: last, not-run, drop-datasets or drop-models.",
+        ),
+    ] = "last"
+    ensemble_size: Annotated[
+        int | None, Option(metavar="N", help="Compare ensembles of N instead of single models.")
+    ] = None
+    random_state: Annotated[
+        int, Option("--seed", metavar="N", min=0, help="The seed of the resamples.")
+    ] = 0
+    encoding: Encoding = None
+    decimal: DecimalMark = None
 
 
 def report(
-    results: Results,
+    given: Results,
     output: Annotated[
         str | None, Option("--output", "-o", metavar="FILE.html", help="The page to write.")
     ] = None,
@@ -52,21 +63,15 @@ def report(
         str | None,
         Option(metavar="FILE", help="Write a methods section: LaTeX for FILE.tex, else text."),
     ] = None,
-    model: Models = None,
     baseline: Annotated[
         str | None, Option(metavar="NAME", help="Measure gains from this model.")
     ] = None,
     anchor: Annotated[
         str | None, Option(metavar="NAME", help="The model whose Elo rating is 1000.")
     ] = None,
-    missing: Missing = "last",
-    ensemble_size: EnsembleSize = None,
     search_time: Annotated[
         float, Option(metavar="SECONDS", help="Time for proving each model's largest subset.")
     ] = 12.0,
-    seed: Seed = 0,
-    encoding: Encoding = None,
-    decimal: DecimalMark = None,
     metric: Annotated[
         list[str] | None, Option(metavar="NAME", help="Compare by this metric. One for each task.")
     ] = None,
@@ -74,21 +79,10 @@ def report(
     """Say which model is best, and how far that depends on the datasets."""
     from tabmkit.study import make_report
 
-    _check_outputs({".html": output, ".json": json, ".txt": methods}, files, [results, datasets])
-    made = make_report(
-        results,
-        datasets,
-        models=model or None,
-        baseline=baseline,
-        anchor=anchor,
-        missing=missing,
-        ensemble_size=ensemble_size,
-        search_time=search_time,
-        metrics=metric or (),
-        random_state=seed,
-        encoding=encoding,
-        decimal=decimal,
-    )
+    outputs = {".html": output, ".json": json, ".txt": methods}
+    _check_outputs(outputs, files, [given.results, datasets])
+    options: dict[str, Any] = {"baseline": baseline, "anchor": anchor, "search_time": search_time}
+    made = make_report(**vars(given) | options, datasets=datasets, metrics=metric or ())
     for note in made.notes:
         tell(f"Note: {note}")
     writers = made.write_html, made.write_json, made.write_methods, made.write_files
@@ -113,10 +107,7 @@ def _check_outputs(
     by_suffix: dict[str, str | None], folder: str | None, inputs: list[str | None]
 ) -> None:
     for suffix, name in by_suffix.items():
-        if name is not None:
-            if not name.lower().endswith(suffix):
-                check_not_table(name, suffix)
-            check_writable(name, *inputs)
+        check_output(name, suffix, *inputs)
     paths = [Path(name).expanduser().resolve() for name in by_suffix.values() if name]
     if len(set(paths)) < len(paths):
         raise ValueError("Two of the outputs would be the same file. Give them different names.")
@@ -128,7 +119,7 @@ def _check_outputs(
 
 
 def select(
-    results: Results,
+    given: Results,
     n_datasets: Annotated[
         int | None, Option("--n-datasets", "-n", metavar="N", help="The budget, in datasets.")
     ] = None,
@@ -136,28 +127,12 @@ def select(
         float | None,
         Option(metavar="S", help="The budget, in seconds to fit each timed model once."),
     ] = None,
-    model: Models = None,
-    missing: Missing = "last",
-    ensemble_size: EnsembleSize = None,
-    seed: Seed = 0,
     as_json: AsJson = False,
-    encoding: Encoding = None,
-    decimal: DecimalMark = None,
 ) -> None:
     """Propose the datasets that best keep the ranking, within a budget."""
     from tabmkit.study import select_datasets
 
-    proposal = select_datasets(
-        results,
-        n_datasets=n_datasets,
-        seconds=seconds,
-        models=model or None,
-        missing=missing,
-        ensemble_size=ensemble_size,
-        random_state=seed,
-        encoding=encoding,
-        decimal=decimal,
-    )
+    proposal = select_datasets(**vars(given), n_datasets=n_datasets, seconds=seconds)
     if as_json:
         show_json(proposal)
         return

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 from sklearn.base import BaseEstimator
@@ -12,10 +12,7 @@ from sklearn.utils import check_scalar
 from tabmkit.diagnostics.experiment import Experiment
 from tabmkit.diagnostics.neurons import count_dead
 from tabmkit.network.spec import WITHOUT_FIRST_ADAPTER
-from tabmkit.pages.canvas import BLUE, label, new_figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from tabmkit.pages.canvas import BLUE, Figure, new_figure
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,26 +36,22 @@ class Comparison:
     metric: str
     direction: str
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Plots the score and the share of dead neurons against the setting.
 
         Returns
         -------
         matplotlib.figure.Figure
         """
-        figure, panels = new_figure(2)
         better = "lower" if self.direction == "min" else "higher"
-        titles = {
-            "score": f"test {self.metric} ({better} is better)",
-            "dead_share": "share of dead neurons",
-        }
+        titles = f"test {self.metric} ({better} is better)", "share of dead neurons"
+        figure, panels = new_figure(*((self.setting, title) for title in titles))
         names = self.table[self.setting].astype(str)
-        for panel, (column, title) in zip(panels, titles.items(), strict=True):
+        for panel, column in zip(panels, ("score", "dead_share"), strict=True):
             means = self.table[column].groupby(names, sort=False).mean()
             panel.plot(names, self.table[column], ".", color=BLUE, alpha=0.35)
             panel.plot(means.index, means, "o-" if self.setting == "k" else "o", color=BLUE)
             panel.margins(x=0.1)
-            label(panel, self.setting, title)
         return figure
 
 
@@ -95,8 +88,8 @@ def score_against_k(
     sizes = sorted({int(check_scalar(k, "k", Integral, min_val=1)) for k in ks})
     if not sizes:
         raise ValueError("ks is empty. Give the numbers of members to compare, such as (1, 8, 32).")
-    experiment = Experiment.of(model, X, y, X_test, y_test)
-    return _compare(experiment, "k", {k: {"changes": {"k": k}} for k in sizes}, n_repeats)
+    experiment = Experiment(model, X, y, X_test, y_test)
+    return _compare(experiment, "k", {k: {"k": k} for k in sizes}, n_repeats)
 
 
 def first_adapter_effect(
@@ -123,24 +116,24 @@ def first_adapter_effect(
         Has `table` (adapters, repeat, score, dead_share), `metric`, `direction` and `plot()`.
     """
     designs: dict[str, dict[str, Any]] = {
-        "all": {"changes": {"variant": "naive"}},
-        "all but first": {"changes": {"variant": WITHOUT_FIRST_ADAPTER}},
-        "first only": {"changes": {"variant": "mini"}},
-        "none": {"changes": {"variant": "packed", "k": 1}},
+        "all": {"variant": "naive"},
+        "all but first": {"variant": WITHOUT_FIRST_ADAPTER},
+        "first only": {"variant": "mini"},
+        "none": {"variant": "packed", "k": 1},
     }
-    return _compare(Experiment.of(model, X, y, X_test, y_test), "adapters", designs, n_repeats)
+    return _compare(Experiment(model, X, y, X_test, y_test), "adapters", designs, n_repeats)
 
 
 def _compare(
     experiment: Experiment, setting: str, designs: dict[Any, dict[str, Any]], n_repeats: int
 ) -> Comparison:
     check_scalar(n_repeats, "n_repeats", Integral, min_val=1)
-    records = []
-    for name, design in designs.items():
+    metric, test, records = experiment.plan.metric, experiment.test_rows, []
+    for name, changes in designs.items():
         for repeat in range(n_repeats):
-            predictor = experiment.train(repeat=repeat, **design)
-            score = experiment.score(predictor, experiment.test_rows)
+            predictor = experiment.train(changes, repeat)
+            score = metric(test.y, predictor.average_output(test.table))
             dead = count_dead(predictor, experiment.train_rows.table)
             records.append((name, repeat, score, dead.share))
     table = pd.DataFrame(records, columns=[setting, "repeat", "score", "dead_share"])
-    return Comparison(table, setting, experiment.plan.metric.name, experiment.plan.metric.direction)
+    return Comparison(table, setting, metric.name, metric.direction)

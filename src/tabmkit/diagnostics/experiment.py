@@ -1,8 +1,8 @@
 """Trains single networks as `fit` does, but lets an analysis watch them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 from sklearn.base import BaseEstimator, clone
 
@@ -11,26 +11,15 @@ from tabmkit.fitting.dataset import Sample
 from tabmkit.fitting.driver import Job, train_network
 from tabmkit.fitting.phases import FIT
 from tabmkit.fitting.plan import Plan
-from tabmkit.fitting.presets import Config
-from tabmkit.fitting.resources import Resources, choose_resources
+from tabmkit.fitting.resources import choose_resources
 from tabmkit.runtime import Predictor
 from tabmkit.training.budget import Budget
 
 
-@dataclass(frozen=True)
 class Experiment:
     """One split of the rows and one set of settings, which every compared network shares."""
 
-    plan: Plan
-    resources: Resources
-    time_limit: float | None
-    config: Config
-    seed: int
-    train_rows: Sample
-    test_rows: Sample
-
-    @classmethod
-    def of(cls, model: BaseEstimator, X: Any, y: Any, X_test: Any, y_test: Any) -> Self:
+    def __init__(self, model: BaseEstimator, X: Any, y: Any, X_test: Any, y_test: Any) -> None:
         if not hasattr(model, "_options"):
             raise ValueError(f"model is {model!r}. Pass a TabMClassifier or a TabMRegressor.")
         if model.preset == "best":
@@ -40,16 +29,13 @@ class Experiment:
             )
         model = clone(model).set_params(n_bags=1, refit=False)
         options, dataset = replace(model._options(), ray_address=None), model._read(X, y, {})
-        config, seed = options.config(dataset.shape), options.draw_seed()
-        resources = choose_resources(options, dataset, config)
-        plan = Plan.of(dataset, config, seed, resources.device)
+        self.config, self.seed = options.config(dataset.shape), options.draw_seed()
+        self.time_limit = options.time_limit
+        self.resources = choose_resources(options, dataset, self.config)
+        self.plan = Plan.of(dataset, self.config, self.seed, self.resources.device)
+        self.train_rows = dataset.training_rows(self.plan.folds[0])
         reader = Predictor(schema=dataset.schema, target=dataset.target, parts=())
-        train = dataset.training_rows(plan.folds[0])
-        test = Sample(*reader.read_labelled(X_test, y_test), None)
-        return cls(plan, resources, options.time_limit, config, seed, train, test)
-
-    def score(self, predictor: Predictor, rows: Sample) -> float:
-        return self.plan.metric(rows.y, predictor.average_output(rows.table), rows.weights)
+        self.test_rows = Sample(*reader.read_labelled(X_test, y_test), None)
 
     def train(
         self,

@@ -28,10 +28,9 @@ def feature_importance(
     max_rows: int,
     seed: int | None,
 ) -> "pd.DataFrame":
-    table, y_true = sample_labelled(predictor, X, y, max_rows, seed)
-    return column_importances(
-        predictor, table, y_true, model_metric(predictor, metric), n_repeats, seed
-    )
+    table, y_true = predictor.read_labelled(X, y)
+    rows, chosen = sample_rows(len(table), max_rows, seed), model_metric(predictor, metric)
+    return column_importances(predictor, table.take(rows), y_true[rows], chosen, n_repeats, seed)
 
 
 def member_representations(predictor: Predictor, X: Any) -> list[np.ndarray]:
@@ -53,14 +52,6 @@ def member_representations(predictor: Predictor, X: Any) -> list[np.ndarray]:
 def activations(pipeline: Pipeline, table: TypedTable) -> Iterator[tuple[slice, list[np.ndarray]]]:
     """For one chunk of rows after another, every block's output (k, rows, width)."""
     return Forward(pipeline.network).activations(*pipeline.encoder.transform(table))
-
-
-def sample_labelled(
-    predictor: Predictor, X: Any, y: Any, max_rows: int, seed: int | None = 0
-) -> tuple[TypedTable, np.ndarray]:
-    table, y_true = predictor.read_labelled(X, y)
-    rows = sample_rows(len(table), max_rows, seed)
-    return table.take(rows), y_true[rows]
 
 
 def column_importances(

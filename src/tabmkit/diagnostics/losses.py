@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,14 +10,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
 from tabmkit.diagnostics.experiment import Experiment
-from tabmkit.diagnostics.explanation import sample_rows
 from tabmkit.fitting.dataset import Sample
 from tabmkit.fitting.scoring import model_metric
-from tabmkit.pages.canvas import BLUE, GREY, ORANGE, count_along_x, label, new_figure
+from tabmkit.pages.canvas import BLUE, GREY, ORANGE, Figure, count_along_x, new_figure
 from tabmkit.runtime import Predictor
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from tabmkit.tables.profile import sample_rows
 
 COLOURS = {"individual": ORANGE, "collective": BLUE, "k=1": GREY}
 
@@ -37,22 +34,21 @@ class LossCurves:
     table: pd.DataFrame
     loss: str
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Plots both losses against the epoch, and against each other.
 
         Returns
         -------
         matplotlib.figure.Figure
         """
-        figure, (train, test, both) = new_figure(3)
+        losses = f"training {self.loss}", f"test {self.loss}"
+        figure, (train, test, both) = new_figure(("epoch", losses[0]), ("epoch", losses[1]), losses)
         for name, curve in self.table.groupby("curve", sort=False):
             train.plot(curve["epoch"], curve["train"], color=COLOURS[name], label=name)
             test.plot(curve["epoch"], curve["test"], color=COLOURS[name])
             both.plot(curve["train"], curve["test"], ".", color=COLOURS[name])
-        for panel, rows in ((train, "training"), (test, "test")):
-            label(panel, "epoch", f"{rows} {self.loss}")
-            count_along_x(panel)
-        label(both, f"training {self.loss}", f"test {self.loss}")
+        count_along_x(train)
+        count_along_x(test)
         both.invert_xaxis()  # so that training goes from left to right
         train.legend(frameon=False)
         return figure
@@ -80,7 +76,7 @@ def loss_curves(
         Has `table` (curve, epoch, train, test), `loss` and `plot()`.
     """
     check_scalar(max_rows, "max_rows", Integral, min_val=1)
-    experiment = Experiment.of(model, X, y, X_test, y_test)
+    experiment = Experiment(model, X, y, X_test, y_test)
     samples = [
         rows.take(sample_rows(len(rows), max_rows))
         for rows in (experiment.train_rows, experiment.test_rows)

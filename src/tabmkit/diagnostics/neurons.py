@@ -3,21 +3,19 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from tabmkit.diagnostics.explanation import activations, sample_rows
-from tabmkit.pages.canvas import BLUE, label, new_figure
+from tabmkit.diagnostics.explanation import activations
+from tabmkit.pages.canvas import BLUE, Figure, new_figure
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables import TypedTable
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from tabmkit.tables.profile import sample_rows
 
 PAPER_ROWS = 2048
 
@@ -37,18 +35,17 @@ class DeadNeurons:
     share: float
     by_block: tuple[float, ...]
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Plots each block's share as a bar.
 
         Returns
         -------
         matplotlib.figure.Figure
         """
-        figure, (panel,) = new_figure(1)
+        figure, (panel,) = new_figure(("block", "share of dead neurons"))
         blocks = [str(number) for number in range(1, len(self.by_block) + 1)]
         panel.bar_label(panel.bar(blocks, self.by_block, 0.6, color=BLUE), fmt="%.2f")
         panel.set_ylim(0, max(0.1, *self.by_block) * 1.15)
-        label(panel, "block", "share of dead neurons")
         return figure
 
 

@@ -14,16 +14,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-try:
-    import ray
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "Running on a cluster needs Ray. Install it with: pip install ray", name="ray"
-    ) from error
-
 from tabmkit.executors.base import Executor
 from tabmkit.executors.serving import Reply
 from tabmkit.executors.worker import POLL_SECONDS, STOPPED, Worker
+from tabmkit.extras import importing_extra
+
+with importing_extra("Running on a cluster needs Ray", "ray"):
+    import ray
 
 # Ray retries only when a Ray worker or node is lost: a call's crash is an ordinary reply.
 RETRIES = 5

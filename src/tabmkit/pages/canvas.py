@@ -2,32 +2,35 @@
 
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
+
+from tabmkit.extras import importing_extra
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    import matplotlib.axes
+    import matplotlib.figure
+
+# For annotations in modules that must load without Matplotlib.
+Axes: TypeAlias = "matplotlib.axes.Axes"
+Figure: TypeAlias = "matplotlib.figure.Figure"
 
 BLUE, ORANGE, GREY, INK = "#2563b0", "#d9730d", "#8a93a0", "#39424e"
 
 
 def import_extra(module: str) -> ModuleType:
-    try:
+    with importing_extra("Plots and pages need Matplotlib and Jinja2", "matplotlib jinja2"):
         return import_module(module)
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            "Plots and pages need Matplotlib and Jinja2. Install them with: "
-            "pip install matplotlib jinja2",
-            name=error.name,
-        ) from error
 
 
-def new_figure(n_panels: int, height: float = 3.2) -> tuple["Figure", list["Axes"]]:
+def new_figure(*labels: tuple[str, str], height: float = 3.2) -> tuple[Figure, list[Axes]]:
+    """With a panel for each pair of x and y labels, in which dollar signs start no formula."""
     figure = import_extra("matplotlib.figure").Figure(
-        figsize=(max(5.5, 4.6 * n_panels), height), layout="constrained", facecolor="white"
+        figsize=(max(5.5, 4.6 * len(labels)), height), layout="constrained", facecolor="white"
     )
-    panels = list(figure.subplots(1, n_panels, squeeze=False)[0])
-    for panel in panels:
+    panels = list(figure.subplots(1, len(labels), squeeze=False)[0])
+    for panel, (x, y) in zip(panels, labels, strict=True):
+        panel.set_xlabel(x, color=INK, parse_math=False, usetex=False)
+        panel.set_ylabel(y, color=INK, parse_math=False, usetex=False)
         panel.set(facecolor="white", axisbelow=True)
         panel.spines[["top", "right"]].set_visible(False)
         panel.spines[["left", "bottom"]].set_color(GREY)
@@ -36,11 +39,5 @@ def new_figure(n_panels: int, height: float = 3.2) -> tuple["Figure", list["Axes
     return figure, panels
 
 
-def label(panel: "Axes", x: str, y: str) -> None:
-    """Names the axes with plain text, in which dollar signs start no formula."""
-    panel.set_xlabel(x, color=INK, parse_math=False, usetex=False)
-    panel.set_ylabel(y, color=INK, parse_math=False, usetex=False)
-
-
-def count_along_x(panel: "Axes") -> None:
+def count_along_x(panel: Axes) -> None:
     panel.locator_params(axis="x", integer=True, min_n_ticks=1)

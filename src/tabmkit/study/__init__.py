@@ -4,20 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tabmkit.study.audit import audit_suite
-    from tabmkit.study.datasets.catalogue import search_catalogue
-    from tabmkit.study.report.document import Report, make_report
-    from tabmkit.study.report.proposal import select_datasets
-    from tabmkit.study.run.runner import run_study
-
-__all__ = [
-    "Report",
-    "audit_suite",
-    "make_report",
-    "run_study",
-    "search_catalogue",
-    "select_datasets",
-]
+    from tabmkit.study.audit import audit_suite as audit_suite
+    from tabmkit.study.datasets.catalogue import search_catalogue as search_catalogue
+    from tabmkit.study.report.document import Report as Report
+    from tabmkit.study.report.document import make_report as make_report
+    from tabmkit.study.report.proposal import select_datasets as select_datasets
+    from tabmkit.study.run.runner import run_study as run_study
 
 _HOMES = {
     "Report": "report.document",
@@ -27,6 +19,7 @@ _HOMES = {
     "search_catalogue": "datasets.catalogue",
     "select_datasets": "report.proposal",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-try:
+from tabmkit.extras import importing_extra
+
+with importing_extra("Tuning needs Optuna", "optuna"):
     import optuna
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("Tuning needs Optuna: pip install optuna", name="optuna") from error
 
 
 def ask(study: optuna.Study, seed: int, n_random: int) -> optuna.Trial:

@@ -29,7 +29,7 @@ from tabmkit.fitting.scoring import stopping_error
 from tabmkit.objectives.metrics import METRICS
 from tabmkit.objectives.objective import Objective, Scaling, default_objective
 from tabmkit.tables import TypedTable
-from tabmkit.training.loop import Outcome, Trainer
+from tabmkit.training.loop import Trainer
 from tabmkit.tuning.spaces import Space
 
 TRAINING: Settings = {
@@ -152,7 +152,15 @@ def _fit(architecture: Callable[..., nn.Module], encoding: Settings, request: Fi
         }
         for e in outcome.epochs
     ]
-    return Fitted(trained, _report(outcome, module) | {"metric": metric.name}, history)
+    report = {
+        "best_epoch": outcome.best_epoch,
+        "n_epochs": len(outcome.epochs),
+        "n_steps": outcome.n_steps,
+        "stopped_by": outcome.stopped_by,
+        "n_parameters": sum(parameter.numel() for parameter in module.parameters()),
+        "metric": metric.name,
+    }
+    return Fitted(trained, report, history)
 
 
 def _detached(module: nn.Module) -> nn.Module:
@@ -160,13 +168,3 @@ def _detached(module: nn.Module) -> nn.Module:
     for parameter in module.parameters():
         parameter.data, parameter.grad = parameter.data.clone(), None
     return module.eval().cpu()
-
-
-def _report(outcome: Outcome, module: nn.Module) -> dict[str, Any]:
-    return {
-        "best_epoch": outcome.best_epoch,
-        "n_epochs": len(outcome.epochs),
-        "n_steps": outcome.n_steps,
-        "stopped_by": outcome.stopped_by,
-        "n_parameters": sum(parameter.numel() for parameter in module.parameters()),
-    }

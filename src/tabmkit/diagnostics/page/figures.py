@@ -7,18 +7,14 @@ browser has a font for every script.
 import base64
 import io
 from collections import Counter, defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from tabmkit.pages.canvas import BLUE, GREY, ORANGE, count_along_x, label, new_figure
+from tabmkit.pages.canvas import BLUE, GREY, ORANGE, Axes, Figure, count_along_x, new_figure
 from tabmkit.tables import Column, TypedTable
 from tabmkit.tables.kinds.category import CategoryColumn
 from tabmkit.tables.profile import sample_rows
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 MAX_POINTS, MAX_CURVE_POINTS = 3000, 300
 COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#56b4e9", "#000000")
@@ -31,7 +27,8 @@ def learning_curves(history: list[dict[str, Any]], direction: str) -> str:
     networks = defaultdict(list)
     for record in history:
         networks[record["network"]].append(record)
-    figure, (training, validation) = new_figure(2)
+    labels = ("epoch", "training loss"), ("epoch", "validation score")
+    figure, (training, validation) = new_figure(*labels)
     line: dict[str, Any] = {"color": BLUE, "alpha": max(0.2, len(networks) ** -0.35), "lw": 1.3}
     sign = 1 if direction == "min" else -1
     losses, errors = [], []
@@ -48,14 +45,12 @@ def learning_curves(history: list[dict[str, Any]], direction: str) -> str:
         errors.append(sign * score)
     _leave_out_blow_ups(training, losses, 1)
     _leave_out_blow_ups(validation, errors, sign)
-    label(training, "epoch", "training loss")
-    label(validation, "epoch", "validation score")
     for panel in (training, validation):
         count_along_x(panel)
     return _as_image(figure)
 
 
-def _leave_out_blow_ups(panel: "Axes", curves: list[np.ndarray], sign: int) -> None:
+def _leave_out_blow_ups(panel: Axes, curves: list[np.ndarray], sign: int) -> None:
     """One diverging network must not flatten all the other curves. Lower is better in each."""
     finite = [curve[np.isfinite(curve)] for curve in curves if np.isfinite(curve).any()]
     if not finite:
@@ -67,22 +62,25 @@ def _leave_out_blow_ups(panel: "Axes", curves: list[np.ndarray], sign: int) -> N
 
 
 def calibration(probability: np.ndarray, happened: np.ndarray) -> str:
-    figure, (reliability, counts) = new_figure(2)
+    x = "predicted probability"
+    figure, (reliability, counts) = new_figure((x, "observed share"), (x, "rows"))
     edges = np.unique(np.quantile(probability, np.linspace(0, 1, N_BINS + 1)[1:-1]))
     _, bins, sizes = np.unique(
         edges.searchsorted(probability), return_inverse=True, return_counts=True
     )
     promised, observed = (np.bincount(bins, values) / sizes for values in (probability, happened))
     _plot_shares(reliability, promised, observed, sizes)
-    label(reliability, "predicted probability", "observed share")
     counts.hist(probability, np.linspace(0, 1, 41).tolist(), color=BLUE, rwidth=0.9)
-    label(counts, "predicted probability", "rows")
     return _as_image(figure)
 
 
 def ranking(probabilities: list[Any], are_true: list[Any], are_chosen: list[Any]) -> str:
     """Each argument has a row for each class, which gets a line in each of three panels."""
-    figure, (roc, recalls, lift) = new_figure(3)
+    figure, (roc, recalls, lift) = new_figure(
+        ("false positive rate", "true positive rate"),
+        ("recall", "precision"),
+        ("share of rows, likeliest first", "lift"),
+    )
     figure.set_size_inches(9.6, 3.1)
     chance: dict[str, Any] = {"linestyle": "--", "linewidth": 1}
     rows = zip(probabilities, are_true, are_chosen, COLOURS, strict=False)
@@ -92,11 +90,8 @@ def ranking(probabilities: list[Any], are_true: list[Any], are_chosen: list[Any]
         kept = np.unique(np.geomspace(1, len(n), MAX_CURVE_POINTS).round().astype(int)) - 1
         # The last point is the model's own decision.
         n, hits = np.r_[0, n[kept], is_chosen.sum()], np.r_[0, hits[kept], is_true[is_chosen].sum()]
-        precision, recall, share = (
-            hits / np.where(n, n, np.nan),
-            hits / is_true.sum(),
-            is_true.mean(),
-        )
+        precision, recall = hits / np.where(n, n, np.nan), hits / is_true.sum()
+        share = is_true.mean()
         curves = (
             ((n - hits) / (~is_true).sum(), recall),
             (recall, precision),
@@ -109,30 +104,25 @@ def ranking(probabilities: list[Any], are_true: list[Any], are_chosen: list[Any]
     roc.plot([0, 1], [0, 1], color=GREY, **chance)
     lift.axhline(1, color=GREY, **chance)
     recalls.set_ylim(-0.05, 1.05)
-    label(roc, "false positive rate", "true positive rate")
-    label(recalls, "recall", "precision")
-    label(lift, "share of rows, likeliest first", "lift")
     return _as_image(figure)
 
 
 def quantile_calibration(y_true: np.ndarray, prediction: np.ndarray, levels: np.ndarray) -> str:
-    figure, (panel,) = new_figure(1)
+    figure, (panel,) = new_figure(("quantile level", "share of rows at or below it"))
     _plot_shares(panel, levels, (y_true <= prediction).mean(0), np.array(len(y_true)))
-    label(panel, "quantile level", "share of rows at or below it")
     return _as_image(figure)
 
 
 def survival(groups: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> str:
     """For each group of rows: times, its mean predicted curve, and Kaplan-Meier's."""
-    figure, (panel,) = new_figure(1)
+    figure, (panel,) = new_figure(("time", "share without the event"))
     for (times, predicted, observed), colour in zip(groups, COLOURS, strict=False):
         panel.plot(times, predicted, "--", color=colour, linewidth=1.3)
         panel.step(times, observed, where="post", color=colour, linewidth=1)
-    label(panel, "time", "share without the event")
     return _as_image(figure)
 
 
-def _plot_shares(panel: "Axes", promised: np.ndarray, share: np.ndarray, n: np.ndarray) -> None:
+def _plot_shares(panel: Axes, promised: np.ndarray, share: np.ndarray, n: np.ndarray) -> None:
     """With Wilson's intervals, which stay honest at shares of 0 and 1."""
     pull = Z_95**2 / n
     centre = (share + pull / 2) / (1 + pull)
@@ -143,26 +133,25 @@ def _plot_shares(panel: "Axes", promised: np.ndarray, share: np.ndarray, n: np.n
 
 
 def residuals(y_true: np.ndarray, prediction: np.ndarray) -> str:
-    figure, (against, counts) = new_figure(2)
+    residual = "observed minus predicted"
+    figure, (against, counts) = new_figure(("prediction", residual), (residual, "rows"))
     errors, shown = y_true - prediction, sample_rows(len(y_true), MAX_POINTS)
     alpha = float(np.clip(300 / len(shown), 0.25, 0.8))
     against.scatter(prediction[shown], errors[shown], 9, BLUE, alpha=alpha, lw=0, rasterized=True)
     against.axhline(0, linestyle="--", color=GREY, linewidth=1)
     against.locator_params(axis="x", nbins=5)
-    label(against, "prediction", "observed minus predicted")
     # The tails go into the outer bars, so that one outlier does not squeeze the rest into one.
     low, high = np.quantile(errors, [0.005, 0.995])
     margin = max(abs(low), abs(high)) / 1000 or 1
     edges = np.linspace(low - margin, high + margin, 41).tolist()
     counts.hist(errors.clip(low, high), edges, color=BLUE, rwidth=0.9)
     counts.locator_params(axis="x", nbins=5)
-    label(counts, "observed minus predicted", "rows")
     return _as_image(figure)
 
 
 def dependence(points: np.ndarray, means: np.ndarray, low: float, high: float) -> str:
     """All columns share the range from `low` to `high`, so that their slopes compare."""
-    figure, (panel,) = new_figure(1)
+    figure, (panel,) = new_figure(("", ""))
     figure.set_size_inches(3.2, 2.1)
     panel.plot(points, means, "o-", color=BLUE, markersize=2.5, linewidth=1.3)
     panel.update_datalim(np.array([[0, low], [0, high]]), updatex=False)
@@ -194,7 +183,7 @@ def colours_of(column: Column, rows: TypedTable) -> tuple[list[str], list[tuple[
     return np.where(is_missing, "none", ["#" + rgb.tobytes().hex() for rgb in mixed]).tolist(), []
 
 
-def _as_image(figure: "Figure") -> str:
+def _as_image(figure: Figure) -> str:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", dpi=160, metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

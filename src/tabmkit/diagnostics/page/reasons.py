@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from tabmkit.diagnostics.explanation import sample_rows
 from tabmkit.diagnostics.page import figures
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.background import with_centres
@@ -13,6 +12,7 @@ from tabmkit.tables import TypedTable
 from tabmkit.tables.kinds.category import CategoryColumn
 from tabmkit.tables.kinds.date import DAY, DateColumn
 from tabmkit.tables.kinds.number import NumberColumn
+from tabmkit.tables.profile import sample_rows
 
 FEWEST_ROWS, MOST_ROWS = 20, 200
 PREDICTIONS_PER_ROW = 200  # for its reasons and the partial dependences

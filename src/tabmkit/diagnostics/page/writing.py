@@ -2,9 +2,11 @@
 
 import math
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tabmkit.atomic import atomic_path
+import pandas as pd
+
+from tabmkit.atomic import atomic_path, write_text
 from tabmkit.diagnostics.page import figures
 from tabmkit.diagnostics.page.evidence import describe_columns, describe_errors
 from tabmkit.pages.canvas import import_extra
@@ -12,9 +14,6 @@ from tabmkit.pages.templates import load_template
 from tabmkit.runtime import Predictor
 from tabmkit.runtime.drift import Comparison
 from tabmkit.runtime.scores import Scored
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MOST_DRIFT_PANELS = 12
 
@@ -37,13 +36,12 @@ def render_evaluation(scored: Scored) -> str:
 
 
 def write_drift_page(
-    frame: "pd.DataFrame", compared: list[Comparison], n_rows: int, path: str | PathLike[str]
+    frame: pd.DataFrame, compared: list[Comparison], n_rows: int, path: str | PathLike[str]
 ) -> None:
     by_name, drifted = {each.column.name: each for each in compared}, frame.index[frame["drifted"]]
     panels = [(name, by_name[name].bars()) for name in drifted[:MOST_DRIFT_PANELS]]
     page = _template("drift.html").render(frame.attrs, frame=frame, panels=panels, n_rows=n_rows)
-    with atomic_path(path) as temporary:
-        temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+    write_text(path, page)
 
 
 def _template(name: str) -> Any:

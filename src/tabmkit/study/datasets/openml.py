@@ -17,19 +17,15 @@ from xml.parsers.expat import ExpatError
 
 import numpy as np
 
-try:
+from tabmkit.atomic import write_text
+from tabmkit.extras import importing_extra
+from tabmkit.io.files.reading import read_table
+from tabmkit.study.datasets.dataset import TEST, TRAIN, LoadedTable
+
+with importing_extra("OpenML datasets need the openml package", "openml"):
     import openml
     import urllib3
     from minio.error import MinioException
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "OpenML datasets need the openml package. Install it with: pip install openml",
-        name="openml",
-    ) from error
-
-from tabmkit.atomic import atomic_path
-from tabmkit.io.files.reading import read_table
-from tabmkit.study.datasets.dataset import TEST, TRAIN, LoadedTable
 
 SILENT_SECONDS = 60
 
@@ -41,8 +37,7 @@ def suite_tasks(suite_id: int) -> list[int]:
         with _fetching(f"suite {suite_id}"):
             tasks = openml.study.get_suite(suite_id).tasks or []
         cached.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_path(cached) as temporary:
-            temporary.write_text(json.dumps(tasks))
+        write_text(cached, json.dumps(tasks))
     return json.loads(cached.read_text())
 
 

@@ -1,11 +1,9 @@
 """Figures along the datasets: how many, which, and how old."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
-from tabmkit.pages.canvas import BLUE, GREY, INK, ORANGE, count_along_x
+from tabmkit.pages.canvas import BLUE, GREY, INK, ORANGE, Axes, count_along_x
 from tabmkit.study.report.drawing import (
     COLOURS,
     colour,
@@ -15,11 +13,8 @@ from tabmkit.study.report.drawing import (
     short_names,
 )
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-
-def random_subsets(draws: list[pd.DataFrame], means: pd.Series) -> "Axes":
+def random_subsets(draws: list[pd.DataFrame], means: pd.Series) -> Axes:
     """For the models in `means`. The mean over all draws is a model's overall rank at any size."""
     panel = new_panel("datasets, in random order", "mean rank")
     for at, (model, mean) in reversed(list(enumerate(means.items()))):
@@ -30,7 +25,7 @@ def random_subsets(draws: list[pd.DataFrame], means: pd.Series) -> "Axes":
     return panel
 
 
-def rank_lines(ranks: pd.DataFrame, x: str) -> "Axes":
+def rank_lines(ranks: pd.DataFrame, x: str) -> Axes:
     panel = new_panel(x, "mean rank")
     for at, (_, line) in reversed(list(enumerate(ranks.items()))):
         width, alpha = (1.7, 1.0) if at < len(COLOURS) else (0.6, 0.5)
@@ -39,14 +34,14 @@ def rank_lines(ranks: pd.DataFrame, x: str) -> "Axes":
     return panel
 
 
-def age_windows(windows: pd.DataFrame) -> "Axes":
+def age_windows(windows: pd.DataFrame) -> Axes:
     panel = rank_lines(windows.reset_index(drop=True), "years of the window's datasets")
     ticks = np.unique(np.linspace(0, len(windows) - 1, 5).round().astype(int))
     panel.set_xticks(ticks, [f"{first} to\n{last}" for first, last in windows.index[ticks]])
     return panel
 
 
-def _finish_ranks(panel: "Axes", ends: pd.Series, last: float) -> None:
+def _finish_ranks(panel: Axes, ends: pd.Series, last: float) -> None:
     panel.margins(x=0)
     panel.invert_yaxis()
     count_along_x(panel)
@@ -54,7 +49,7 @@ def _finish_ranks(panel: "Axes", ends: pd.Series, last: float) -> None:
     name_at_right(panel, short_names(list(ends.index), 20), points, COLOURS)
 
 
-def same_winner(chances: pd.DataFrame) -> "Axes":
+def same_winner(chances: pd.DataFrame) -> Axes:
     panel = new_panel("datasets in the study", "chance of the same winner, %", 3.0)
     marker = "o" if len(chances) < 20 else ""
     for name, text, ink in (
@@ -68,7 +63,7 @@ def same_winner(chances: pd.DataFrame) -> "Axes":
     return panel
 
 
-def years(study: pd.Series, catalogue: pd.Series) -> "Axes":
+def years(study: pd.Series, catalogue: pd.Series) -> Axes:
     panel = new_panel("year", "datasets from that year or earlier, %", 3.0)
     for values, text, ink in ((study, "this study", BLUE), (catalogue, "the catalogue", GREY)):
         ordered = np.sort(values.dropna().to_numpy(float))
@@ -79,7 +74,7 @@ def years(study: pd.Series, catalogue: pd.Series) -> "Axes":
     return panel
 
 
-def sizes(known: pd.DataFrame, column: str) -> "Axes":
+def sizes(known: pd.DataFrame, column: str) -> Axes:
     panel = new_panel("year", column, 3.0)
     by_decade = known.groupby(known.year // 10)
     means = np.exp(by_decade[column].agg(lambda values: np.log(values).mean()))

@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from tabmkit.atomic import write_text
 from tabmkit.io.names import listing, shown
 from tabmkit.pages.templates import load_template
 from tabmkit.study.analysis.runs import typical_costs
@@ -22,7 +23,6 @@ from tabmkit.study.report.findings import FEWEST_TO_TEST, Findings
 from tabmkit.study.report.scoreboard import make_scoreboard
 from tabmkit.study.report.section import Builder, Section
 from tabmkit.study.report.sources import load_study
-from tabmkit.study.run.store import write_bytes
 
 _CHAPTERS: dict[str, Mapping[str, Builder]] = {
     "Who is best": rankings.SECTIONS,
@@ -112,7 +112,7 @@ class Report:
         path : str or path
             The file to write or replace.
         """
-        _write(path, json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n")
+        write_text(path, json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n")
 
     def write_html(self, path: str | PathLike[str]) -> None:
         """Write one page that needs no other file, no script and no network.
@@ -122,7 +122,7 @@ class Report:
         path : str or path
             The file to write or replace.
         """
-        _write(path, self._page())
+        write_text(path, self._page())
 
     def write_methods(self, path: str | PathLike[str]) -> None:
         """Write the methods section.
@@ -133,7 +133,7 @@ class Report:
             The file to write or replace: LaTeX if its name ends in .tex, and otherwise plain text.
         """
         is_latex = Path(path).suffix.lower() == ".tex"
-        _write(path, self._files["methods.tex" if is_latex else "methods.txt"])
+        write_text(path, self._files["methods.tex" if is_latex else "methods.txt"])
 
     def write_files(self, folder: str | PathLike[str]) -> None:
         """Write each figure as SVG, each table as CSV and LaTeX, and the methods section.
@@ -150,7 +150,7 @@ class Report:
             texts |= {f"{table.name}.tex": table.latex() for table in section.tables}
         Path(folder).expanduser().mkdir(parents=True, exist_ok=True)
         for name, text in texts.items():
-            _write(Path(folder) / name, text)
+            write_text(Path(folder) / name, text)
 
     def _page(self) -> str:
         return load_template(__package__, data=_data_address, visible=visible).render(
@@ -249,7 +249,3 @@ def _pairs(table: pd.DataFrame) -> dict[str, list[float]]:
 def _data_address(text: str, media_type: str) -> str:
     encoded = base64.b64encode(text.encode(errors="backslashreplace")).decode()
     return f"data:{media_type};base64,{encoded}"
-
-
-def _write(path: str | PathLike[str], text: str) -> None:
-    write_bytes(path, text.encode(errors="backslashreplace"))

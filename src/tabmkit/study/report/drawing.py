@@ -6,15 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from tabmkit.pages.canvas import BLUE, GREY, INK, ORANGE, import_extra, label, new_figure
+from tabmkit.pages.canvas import BLUE, GREY, INK, ORANGE, Axes, import_extra, new_figure
 from tabmkit.study.report.exports import visible
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # For the leading models. The others are grey.
 COLOURS = (BLUE, ORANGE, "#1b8a5a", "#b03a8c", "#6b4fc2", "#8a6d1d")
@@ -37,7 +34,7 @@ _SETTINGS = {
 class Picture:
     name: str
     title: str
-    draw: Callable[[], "Axes"]
+    draw: Callable[[], Axes]
     # Too detailed to shrink with the screen.
     is_wide: bool = False
 
@@ -53,13 +50,12 @@ class Picture:
         return buffer.getvalue()
 
 
-def new_panel(x: str, y: str = "", height: float = 3.4) -> "Axes":
-    _, (panel,) = new_figure(1, height)
-    label(panel, x, y)
+def new_panel(x: str, y: str = "", height: float = 3.4) -> Axes:
+    _, (panel,) = new_figure((x, y), height=height)
     return panel
 
 
-def model_rows(models: Sequence[str], x: str) -> "Axes":
+def model_rows(models: Sequence[str], x: str) -> Axes:
     """A panel with a row for each model, from the top."""
     panel = new_panel(x, height=0.9 + ROW_INCHES * max(len(models), 3))
     panel.set_yticks(range(len(models)), short_names(models))
@@ -86,7 +82,7 @@ def colour(position: int) -> str:
 
 
 def name_at_right(
-    panel: "Axes", names: Sequence[str], points: np.ndarray, colours: Sequence[str]
+    panel: Axes, names: Sequence[str], points: np.ndarray, colours: Sequence[str]
 ) -> None:
     """Names the (x, y) points from the margin, where no name hides another or the data."""
     bottom, top = panel.get_ylim()
@@ -111,7 +107,7 @@ def name_at_right(
         )
 
 
-def plain_log_axis(panel: "Axes", name: str) -> None:
+def plain_log_axis(panel: Axes, name: str) -> None:
     """Matplotlib's labels for a log axis are formulas, which these figures do not parse."""
     ticker = import_extra("matplotlib.ticker")
     panel.set(**{f"{name}scale": "log"})

@@ -1,11 +1,9 @@
 """Figures with a mark or a row for each model. Tables arrive with the best model first."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
-from tabmkit.pages.canvas import BLUE, GREY, INK, ORANGE, count_along_x
+from tabmkit.pages.canvas import BLUE, GREY, INK, ORANGE, Axes, count_along_x
 from tabmkit.study.analysis.pairs import cliques
 from tabmkit.study.report.drawing import (
     ROW_INCHES,
@@ -17,20 +15,17 @@ from tabmkit.study.report.drawing import (
     short_names,
 )
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 MOST_NUMBERED_MODELS = 30
 
 
-def intervals(middle: pd.Series, low: pd.Series, high: pd.Series, x: str) -> "Axes":
+def intervals(middle: pd.Series, low: pd.Series, high: pd.Series, x: str) -> Axes:
     panel, rows = model_rows(list(middle.index), x), np.arange(len(middle))
     panel.hlines(rows, low, high, color=BLUE, alpha=0.35, linewidth=4)
     panel.plot(middle, rows, "o", color=BLUE, markersize=5)
     return panel
 
 
-def gain_boxes(gains: pd.DataFrame, x: str) -> "Axes":
+def gain_boxes(gains: pd.DataFrame, x: str) -> Axes:
     """The TabM paper's boxes: the 10th, 25th, 50th, 75th and 90th percentiles."""
     panel, rows = model_rows(list(gains.columns), x), np.arange(gains.shape[1])
     p10, p25, median, p75, p90 = gains.quantile([0.1, 0.25, 0.5, 0.75, 0.9]).to_numpy()
@@ -48,7 +43,7 @@ def gain_boxes(gains: pd.DataFrame, x: str) -> "Axes":
     return panel
 
 
-def win_rates(rates: pd.DataFrame) -> "Axes":
+def win_rates(rates: pd.DataFrame) -> Axes:
     names, n = short_names(list(rates.index)), len(rates)
     panel = model_rows(list(rates.index), "")
     cell, margin = max(0.25, 1.5 / n), 0.3 + 0.085 * max(map(len, names))
@@ -70,7 +65,7 @@ def win_rates(rates: pd.DataFrame) -> "Axes":
     return panel
 
 
-def critical_difference(means: pd.Series, difference: float) -> "Axes":
+def critical_difference(means: pd.Series, difference: float) -> Axes:
     """Each name hangs from its mean rank, and a bar joins those that the test cannot part."""
     bars, n_left = cliques(means, difference), (len(means) + 1) // 2
     first_row = 1 + 0.45 * len(bars)
@@ -96,7 +91,7 @@ def critical_difference(means: pd.Series, difference: float) -> "Axes":
     return panel
 
 
-def against_time(quality: pd.Series, seconds: pd.Series, x: str, y: str) -> "Axes":
+def against_time(quality: pd.Series, seconds: pd.Series, x: str, y: str) -> Axes:
     """Better is up, whether `quality` is a mean rank or a gain."""
     panel, is_rank = new_panel(x, y, max(3.2, 0.8 + 0.17 * len(quality))), y == "mean rank"
     by_time = quality[seconds.sort_values().index]
@@ -110,7 +105,7 @@ def against_time(quality: pd.Series, seconds: pd.Series, x: str, y: str) -> "Axe
     return panel
 
 
-def subset_sizes(subsets: pd.DataFrame, n_datasets: int) -> "Axes":
+def subset_sizes(subsets: pd.DataFrame, n_datasets: int) -> Axes:
     panel = model_rows(list(subsets.index), f"datasets, of {n_datasets:,}")
     rows, ends = np.arange(len(subsets)), zip(subsets.at_least, subsets.at_most, strict=True)
     bounds = panel.barh(rows, subsets.at_most, 0.66, color="#cfdff4")

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from tabmkit.atomic import atomic_path
+from tabmkit.atomic import atomic_path, write_text
 
 FORMAT_VERSION = 1
 MANIFEST, LOCK, PREDICTIONS = "study.json", ".lock", "predictions"
@@ -72,7 +72,7 @@ class Store:
 
     def add(self, kind: str, record: Record) -> None:
         with (self.folder / FILES[kind]).open("ab") as file:
-            file.write(_line(record))
+            file.write(_line(record).encode())
             file.flush()
             os.fsync(file.fileno())
         self.records[kind][_key(kind, record)] = record
@@ -95,8 +95,8 @@ class Store:
     def save(self) -> None:
         """Write everything afresh, which also drops a line that a kill has cut short."""
         for kind, name in FILES.items():
-            write_bytes(self.folder / name, b"".join(map(_line, self.records[kind].values())))
-        write_bytes(self.folder / MANIFEST, _line(self.manifest, indent=2))
+            write_text(self.folder / name, "".join(map(_line, self.records[kind].values())))
+        write_text(self.folder / MANIFEST, _line(self.manifest, indent=2))
 
     def save_predictions(self, run: Record, predictions: dict[str, Any]) -> None:
         path = self._predictions_path(run)
@@ -128,7 +128,7 @@ def open_store(folder: Path) -> Iterator[Store]:
     with held:
         if not (folder / MANIFEST).exists():
             parts: Record = {part: {} for part in ("protocol", "datasets", "models", "versions")}
-            write_bytes(folder / MANIFEST, _line({"format_version": FORMAT_VERSION} | parts))
+            write_text(folder / MANIFEST, _line({"format_version": FORMAT_VERSION} | parts))
         yield Store(folder)
 
 
@@ -173,10 +173,5 @@ def _key(kind: str, record: Record) -> tuple[Any, ...]:
     return tuple(record[name] for name in KEYS[kind])
 
 
-def _line(value: Record, indent: int | None = None) -> bytes:
-    return json.dumps(value, indent=indent).encode() + b"\n"
-
-
-def write_bytes(path: str | os.PathLike[str], content: bytes) -> None:
-    with atomic_path(path) as temporary:
-        temporary.write_bytes(content)
+def _line(value: Record, indent: int | None = None) -> str:
+    return json.dumps(value, indent=indent) + "\n"
