@@ -194,3 +194,48 @@ def test_a_folder_resumes_across_an_upgrade_of_pandas(stored, study, calls, tmp_
     path.write_text(json.dumps(manifest))
     assert list(run_study(study(seeds=2), tmp_path / "out").seed) == [0, 1]
     assert len(calls) == 2
+
+
+@pytest.mark.parametrize(
+    "columns, stored",
+    [
+        (
+            [["2009-10", "2010-11", "2011-12"]],
+            "22b22f983ab9e522b51d43c28ae44a9522f1ff196033c835f0e8a2137c7f36d2",
+        ),
+        (
+            [["25/03/45", "26/04/51", "13/05/62"]],
+            "382d4e96e5a4b29b1a690045ee2071ae3efbbc63bb2627315ba6040452d82596",
+        ),
+        (
+            [
+                *(["2009-10", "2010-11", "2011-12"], ["$5.5", "€7", ""]),
+                *(["3 März 2020", "4 Mai 2020", ""], ["3 May 2020", "4 May 2020", ""]),
+                *(["5 usd", "6 usd", "7 usd"], ["true", "false", "true"]),
+                *(["2012-13", "2013-14", "2014-15"], ["a", "b", "c"]),
+            ],
+            "ffa6e249e7dfddbf87be6936296e7fca05d0d489d63a087bebab9d0028394b0d",
+        ),
+    ],
+    ids=["periods", "two-digit years", "several kinds"],
+)
+def test_a_folder_resumes_though_its_file_is_now_read_otherwise(
+    columns, stored, study, calls, tmp_path
+):
+    """These are the checksums that release 0.2.0 gave these tables."""
+    header = [*(f"c{at}" for at in range(len(columns))), "y"]
+    rows = [[*(cells[at % 3] for cells in columns), str(at / 2)] for at in range(25)]
+    text = "".join(",".join(row) + "\n" for row in [header, *rows])
+    (tmp_path / "table.csv").write_text(text, "utf-8")
+    run_study(study(), tmp_path / "out")
+    path = tmp_path / "out" / "study.json"
+    manifest = json.loads(path.read_text())
+    manifest["datasets"]["table"]["checksum"] = stored
+    path.write_text(json.dumps(manifest))
+    with pytest.warns(match="as an earlier release read them"):
+        assert list(run_study(study(seeds=2), tmp_path / "out").seed) == [0, 1]
+    assert [call["train"].X.c0.dtype.kind for call in calls] == ["O", "M"]
+
+    (tmp_path / "table.csv").write_text(text.replace(",1.5\n", ",1.6\n"), "utf-8")
+    with pytest.raises(ValueError, match="its values differ"):
+        run_study(study(seeds=3), tmp_path / "out")

@@ -78,6 +78,9 @@ class Dataset:
             digest.update(b"" if values is None else values.tobytes())
         return digest.hexdigest()
 
+    def has_checksum(self, checksum: str) -> bool:
+        return checksum == self.checksum() or checksum == self.checksum(missing=None)
+
     def take(self, rows: np.ndarray) -> "Dataset":
         by_row = {name: getattr(self, name) for name in ("groups", "times", "official")}
         taken = {name: values[rows] for name, values in by_row.items() if values is not None}

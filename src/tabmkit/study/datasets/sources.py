@@ -1,7 +1,10 @@
 """Where a dataset comes from, and how its table becomes features, a target and a kind of split."""
 
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,7 @@ from tabmkit.io.frames import as_cells
 from tabmkit.io.names import find_column, nearest, shown
 from tabmkit.io.spelling import Spelling
 from tabmkit.study.datasets.dataset import Dataset, LoadedTable
+from tabmkit.study.datasets.earlier import earlier_readings
 from tabmkit.tables import infer_target, infer_task
 from tabmkit.tables.kinds.date import date_reader
 from tabmkit.tables.labelled import Roles, read_labelled
@@ -55,11 +59,27 @@ class Source:
     rows: int | None = None  # as an index or the catalogue states them
     features: int | None = None
 
-    def load(self) -> Dataset:
+    def load(self, checksum: str | None = None) -> Dataset:
+        """With a folder's `checksum`, a file is read as it was when that folder began."""
         try:
-            return self._interpret(self._table()).capped(self.max_rows)
+            table = self._table()
+            stored = self._as_stored(table.frame, checksum) if checksum and self.file else None
+            return stored or self._interpret(table)
         except ValueError as error:
             raise ValueError(f"Dataset {self.name!r}: {error}") from error
+
+    def _as_stored(self, today: pd.DataFrame, checksum: str) -> Dataset | None:
+        for frame in chain([today], earlier_readings(self._files(), today)):
+            with suppress(ValueError):
+                if (dataset := self._interpret(LoadedTable(frame))).has_checksum(checksum):
+                    if frame is not today:
+                        warnings.warn(
+                            f"{self.name!r} goes on with its columns as an earlier release read "
+                            "them. A new folder would read some dates or amounts otherwise.",
+                            stacklevel=1,
+                        )
+                    return dataset
+        return None
 
     def _files(self) -> TableFiles:
         return TableFiles(self.file, *map(self.reading.get, ("encoding", "decimal", "day_first")))
@@ -115,7 +135,8 @@ class Source:
         if X.empty:
             raise ValueError("No feature is left. Drop fewer columns.")
         official = None if named or self.split else table.official
-        return Dataset(self.name, task, X, y, groups, times, official, self.split != "random")
+        dataset = Dataset(self.name, task, X, y, groups, times, official, self.split != "random")
+        return dataset.capped(self.max_rows)
 
 
 def _r_table(package: str, item: str) -> pd.DataFrame:

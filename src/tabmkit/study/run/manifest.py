@@ -42,7 +42,7 @@ def with_stored_settings(plan: Plan, folder: Path) -> Plan:
     return replace(plan, models=models)
 
 
-def make_manifest(plan: Plan) -> Record:
+def make_manifest(plan: Plan, folder: Path) -> Record:
     """The manifest of this study, with its models by label and then by task.
 
     Every dataset is read and split, one at a time.
@@ -50,13 +50,15 @@ def make_manifest(plan: Plan) -> Record:
     libraries = [library for model in plan.models for library in model.libraries()]
     if any(model.n_trials for model in plan.models):
         libraries.append(import_module("tabmkit.tuning.sampler").optuna.__name__)
+    stored = read_manifest(folder)["datasets"] if (folder / MANIFEST).exists() else {}
     datasets: Record = {}
     identities: Record = defaultdict(dict)
     descriptions: Record = defaultdict(dict)
     for source in plan.sources:
         if not (asked := [model for model in plan.models if model.runs_on(source.name)]):
             continue
-        dataset = source.load()
+        checksum = stored.get(source.name, {}).get("checksum")
+        dataset = source.load(checksum)
         models = [model for model in asked if dataset.task in model.tasks]
         for model in asked:
             if model.only and model.label not in [each.label for each in models]:
@@ -70,7 +72,7 @@ def make_manifest(plan: Plan) -> Record:
                 identities[model.label][dataset.task] = model.identity()
                 descriptions[model.label][dataset.task] = model.describe(dataset.task)
         if models:
-            datasets[source.name] = _facts(source, dataset, models)
+            datasets[source.name] = _facts(source, dataset, models, checksum)
     for model in plan.models:
         if model.task and not model.only and model.label not in identities:
             [other] = set(TASKS) - {model.task}
@@ -99,10 +101,7 @@ def update_manifest(store: Store, new: Record) -> None:
             f"{folder} holds results of another protocol ({changes}). Use a new folder."
         )
     for name, facts in new["datasets"].items():
-        before = old["datasets"].get(name, facts)
-        if facts.pop("checksum_in_pandas_2") == before["checksum"]:
-            before["checksum"] = facts["checksum"]
-        changes = _changes(before, facts, DATASET_IDENTITY)
+        changes = _changes(old["datasets"].get(name, facts), facts, DATASET_IDENTITY)
         if changes and not store.forget_if_failed(datasets=[name]):
             raise ValueError(
                 f"The dataset {name!r} has changed since its results in {folder} were made "
@@ -120,7 +119,7 @@ def update_manifest(store: Store, new: Record) -> None:
     _merge(old, new)
 
 
-def _facts(source: Source, dataset: Dataset, models: list[Model]) -> Record:
+def _facts(source: Source, dataset: Dataset, models: list[Model], stored: str | None) -> Record:
     folds = range(max(model.folds for model in models))
     tested = [dataset.y[_test_rows(dataset, fold, models[0].protocol)] for fold in folds]
     variances = [float(y.var()) for y in tested] if dataset.task == "regression" else []
@@ -129,8 +128,7 @@ def _facts(source: Source, dataset: Dataset, models: list[Model]) -> Record:
         "split_type": dataset.split_type,
         "rows": len(dataset.y),
         "features": dataset.X.shape[1],
-        "checksum": dataset.checksum(),
-        "checksum_in_pandas_2": dataset.checksum(missing=None),
+        "checksum": stored if stored and dataset.has_checksum(stored) else dataset.checksum(),
         "test_variances": variances,
         **{key: getattr(source, key) for key in ("openml_id", "openml_task", "year", "category")},
         "max_rows": source.max_rows,

@@ -68,7 +68,7 @@ def run_study(
     check_folder(folder)
     with ExitStack() as stack:
         plan = with_stored_settings(stack.enter_context(open_plan(study)), folder)
-        manifest = make_manifest(plan)
+        manifest = make_manifest(plan, folder)
         store = stack.enter_context(open_store(folder))
         update_manifest(store, manifest)
         experiments = _experiments(plan, store, manifest["datasets"])
@@ -112,8 +112,8 @@ def _with_folds(
     """A dataset is read when its turn comes, and let go after it."""
     sources = {source.name: source for source in plan.sources}
     for name, of_dataset in groupby(experiments, lambda experiment: experiment.dataset):
-        dataset = sources[name].load()
-        if dataset.checksum() != experiments[0].store.manifest["datasets"][name]["checksum"]:
+        checksum = experiments[0].store.manifest["datasets"][name]["checksum"]
+        if not (dataset := sources[name].load(checksum)).has_checksum(checksum):
             raise ValueError(f"The dataset {name!r} changed while the study ran. Restore it.")
         for index, of_fold in groupby(of_dataset, lambda experiment: experiment.fold):
             split = dataset.split(index, plan.protocol.cv_folds)
