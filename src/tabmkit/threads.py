@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, wraps
 from threading import Lock
 from typing import Any
 
@@ -43,6 +43,20 @@ def using_threads(n_jobs: int | None) -> Iterator[None]:
         yield
     finally:
         _n_jobs.reset(token)
+
+
+def on_own_threads(method: Callable[..., Any]) -> Callable[..., Any]:
+    """`using_threads` for a method of something that has `n_jobs`, at the least cost for a call."""
+
+    @wraps(method)
+    def limited(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        token = _n_jobs.set(self.n_jobs)
+        try:
+            return method(self, *arguments, **keywords)
+        finally:
+            _n_jobs.reset(token)
+
+    return limited
 
 
 def run_all(task: Callable[[Any], Any], items: Sequence[Any], n_cells: int | None = None) -> list:

@@ -1,17 +1,18 @@
 """The arguments and the `fit` that classifier and regressor share."""
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import wraps
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
-from tabmkit.estimators.catboost_names import explaining_catboost_names, refuse_catboost_names
+from tabmkit.docstrings import with_sections
+from tabmkit.estimators.catboost_names import refuse_catboost_names
 from tabmkit.estimators.constraints import CONSTRAINTS, PLACES, SETTINGS
-from tabmkit.estimators.docstrings import with_sections
 from tabmkit.estimators.fitted import FittedMixin
 from tabmkit.fitting.assembly import out_of_fold
 from tabmkit.fitting.dataset import Dataset, read_dataset
@@ -30,98 +31,69 @@ from tabmkit.training.budget import Budget
 if TYPE_CHECKING:
     from tabmkit.tables.labelled import Labelled
 
+Method = TypeVar("Method", bound=Callable[..., Any])
 
+
+def _explaining_catboost_names(method: Method) -> Method:
+    @wraps(method)
+    def explaining(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return method(*arguments, **keywords)
+        except TypeError:
+            refuse_catboost_names(keywords)
+            raise
+
+    return cast(Method, explaining)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class TabMEstimator(FittedMixin, BaseEstimator):
+    """The constructor only stores these arguments, which the subclasses' docstrings describe."""
+
     _task: ClassVar[str]
     _parameter_constraints = CONSTRAINTS
 
-    @explaining_catboost_names
-    def __init__(
-        self,
-        *,
-        preset: str = "default",
-        variant: str | None = None,
-        k: int | None = None,
-        n_blocks: int | None = None,
-        d_block: int | None = None,
-        dropout: float | None = None,
-        numerical_transform: str | None = None,
-        embedding: str | None = None,
-        n_bins: int | None = None,
-        d_embedding: int | None = None,
-        n_frequencies: int | None = None,
-        frequency_scale: float | None = None,
-        share_batches: bool | None = None,
-        optimizer: str | None = None,
-        learning_rate: float | None = None,
-        weight_decay: float | None = None,
-        gradient_clip: float | None = None,
-        batch_size: int | None = None,
-        max_epochs: int | None = None,
-        patience: int | None = None,
-        n_bags: int | None = None,
-        metric: str | Callable[..., float] | None = None,
-        loss: str | Callable[..., Any] | None = None,
-        categorical_features: Sequence[str | int] | None = None,
-        class_weight: dict[Any, float] | str | None = None,
-        validation_fraction: float | None = None,
-        refit: bool | None = None,
-        exposure: str | int | None = None,
-        offset: str | int | None = None,
-        monotonic_cst: dict[str, int] | Sequence[int] | None = None,
-        time_limit: float | None = None,
-        checkpoint_dir: str | PathLike[str] | None = None,
-        ray_address: str | None = None,
-        device: str = "auto",
-        precision: str = "auto",
-        n_jobs: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: int = 0,
-        category_statistics: bool | None = None,
-        text_features: Sequence[str | int] | None = None,
-        min_support: int = 3,
-    ) -> None:
-        self.preset = preset
-        self.variant = variant
-        self.k = k
-        self.n_blocks = n_blocks
-        self.d_block = d_block
-        self.dropout = dropout
-        self.numerical_transform = numerical_transform
-        self.embedding = embedding
-        self.n_bins = n_bins
-        self.d_embedding = d_embedding
-        self.n_frequencies = n_frequencies
-        self.frequency_scale = frequency_scale
-        self.share_batches = share_batches
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.gradient_clip = gradient_clip
-        self.batch_size = batch_size
-        self.max_epochs = max_epochs
-        self.patience = patience
-        self.n_bags = n_bags
-        self.metric = metric
-        self.loss = loss
-        self.categorical_features = categorical_features
-        self.class_weight = class_weight
-        self.validation_fraction = validation_fraction
-        self.refit = refit
-        self.exposure = exposure
-        self.offset = offset
-        self.monotonic_cst = monotonic_cst
-        self.time_limit = time_limit
-        self.checkpoint_dir = checkpoint_dir
-        self.ray_address = ray_address
-        self.device = device
-        self.precision = precision
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
-        self.category_statistics = category_statistics
-        self.text_features = text_features
-        self.min_support = min_support
+    preset: str = "default"
+    variant: str | None = None
+    k: int | None = None
+    n_blocks: int | None = None
+    d_block: int | None = None
+    dropout: float | None = None
+    numerical_transform: str | None = None
+    embedding: str | None = None
+    n_bins: int | None = None
+    d_embedding: int | None = None
+    n_frequencies: int | None = None
+    frequency_scale: float | None = None
+    share_batches: bool | None = None
+    optimizer: str | None = None
+    learning_rate: float | None = None
+    weight_decay: float | None = None
+    gradient_clip: float | None = None
+    batch_size: int | None = None
+    max_epochs: int | None = None
+    patience: int | None = None
+    n_bags: int | None = None
+    metric: str | Callable[..., float] | None = None
+    loss: str | Callable[..., Any] | None = None
+    categorical_features: Sequence[str | int] | None = None
+    class_weight: dict[Any, float] | str | None = None
+    validation_fraction: float | None = None
+    refit: bool | None = None
+    exposure: str | int | None = None
+    offset: str | int | None = None
+    monotonic_cst: dict[str, int] | Sequence[int] | None = None
+    time_limit: float | None = None
+    checkpoint_dir: str | PathLike[str] | None = None
+    ray_address: str | None = None
+    device: str = "auto"
+    precision: str = "auto"
+    n_jobs: int | None = None
+    random_state: int | np.random.RandomState | None = None
+    verbose: int = 0
+    category_statistics: bool | None = None
+    text_features: Sequence[str | int] | None = None
+    min_support: int = 3
 
     def set_params(self, **params: Any) -> Self:
         refuse_catboost_names(params, ValueError)
@@ -129,7 +101,7 @@ class TabMEstimator(FittedMixin, BaseEstimator):
 
     set_params.__doc__ = BaseEstimator.set_params.__doc__
 
-    @explaining_catboost_names
+    @_explaining_catboost_names
     @with_sections
     def fit(
         self,
@@ -271,11 +243,8 @@ class TabMEstimator(FittedMixin, BaseEstimator):
     def _update(self, X: Any, y: Any, given: dict[str, Any]) -> Self:
         old, options, budget = self._predictor(), self._options(), Budget.start(self.time_limit)
         given = given | {"class_weight": self.class_weight, "min_support": self.min_support}
-        newer = copy.copy(self)
-        newer.__dict__.pop("oof_predictions_", None)
         updated = update_model(old, X, y, given, options, budget)
-        newer.predictor_ = outdated(updated, is_retrained=True)
-        return newer
+        return self._with_new_networks(outdated(updated, is_retrained=True))
 
     def _fit_labelled(self, rows: "Labelled", clock: Budget, callback: Any = None) -> Self:
         with rows.cells_located():
@@ -291,7 +260,7 @@ class TabMEstimator(FittedMixin, BaseEstimator):
         self.__dict__.pop("oof_predictions_", None)
         if (held_out := out_of_fold(plan, blend)) is not None:
             self.oof_predictions_ = held_out
-        if self.fit_report_["stopped_by"] == "interrupt":
+        if blend.stopped_by == "interrupt":
             raise KeyboardInterrupt
         return self
 
@@ -354,6 +323,9 @@ class TabMEstimator(FittedMixin, BaseEstimator):
         inputs = tags.input_tags
         inputs.allow_nan = inputs.sparse = inputs.string = True
         return tags
+
+
+TabMEstimator.__init__ = _explaining_catboost_names(TabMEstimator.__init__)  # type: ignore[method-assign]
 
 
 def _plain(name: str, value: Any) -> Any:

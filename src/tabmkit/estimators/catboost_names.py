@@ -1,10 +1,6 @@
 """Errors that name our argument where a program gives one of CatBoost's."""
 
-from collections.abc import Callable, Iterable
-from functools import wraps
-from typing import Any, TypeVar, cast
-
-Method = TypeVar("Method", bound=Callable[..., Any])
+from collections.abc import Iterable
 
 _SIZE = 'preset ("fast", "default" or "best")'
 OURS = {
@@ -41,13 +37,4 @@ FLAGS = {
 
 def refuse_catboost_names(names: Iterable[str], error: type[Exception] = TypeError) -> None:
     if found := [f"For {name}, use {OURS[name]}." for name in names if name in OURS]:
-        raise error(" ".join(["TabM does not take CatBoost's arguments.", *found]))
-
-
-def explaining_catboost_names(method: Method) -> Method:
-    @wraps(method)
-    def checked(*arguments: Any, **keywords: Any) -> Any:
-        refuse_catboost_names(keywords)
-        return method(*arguments, **keywords)
-
-    return cast(Method, checked)
+        raise error(" ".join(["TabM does not take CatBoost's arguments.", *found])) from None

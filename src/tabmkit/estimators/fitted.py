@@ -5,21 +5,19 @@ from collections.abc import Callable
 from functools import wraps
 from inspect import isfunction
 from numbers import Integral
-from os import PathLike
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 import numpy as np
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from tabmkit.estimators.docstrings import with_sections
+from tabmkit.docstrings import with_sections
 from tabmkit.fitting.pruning import prune_model
 from tabmkit.optional_torch import has_torch
 from tabmkit.runtime import Predictor, background
 from tabmkit.runtime.correction import outdated
-from tabmkit.runtime.explanation import Explanation
 from tabmkit.runtime.scores import Scored
-from tabmkit.threads import using_threads
+from tabmkit.threads import on_own_threads
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,14 +27,35 @@ if TYPE_CHECKING:
 # For fewer rows, copying the networks to a GPU takes longer than predicting on the CPU.
 LEAST_ROWS_FOR_GPU = 10_000
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
-def _on_own_threads(method: Callable[..., Any]) -> Callable[..., Any]:
+
+def shared(
+    method: Callable[Concatenate[Predictor, Arguments], Result], *, may_use_gpu: bool = False
+) -> Callable[Concatenate[Any, Arguments], Result]:
+    """A method of `Predictor`, with its signature and its docstring, as an estimator's."""
+
     @wraps(method)
-    def limited(self: "FittedMixin", *arguments: Any, **keywords: Any) -> Any:
-        with using_threads(self.n_jobs):
-            return method(self, *arguments, **keywords)
+    def answer(self: "FittedMixin", *arguments: Any, **keywords: Any) -> Any:
+        predictor = self._predictor()
+        if may_use_gpu and self.device.startswith("cuda"):
+            predictor = self._on_gpu(arguments[0] if arguments else keywords.get("X"))
+        return method(predictor, *arguments, **keywords)
 
-    return limited
+    return answer
+
+
+def shared_change(method: Callable[..., Predictor]) -> Callable[..., Any]:
+    """The same for a method that gives a changed copy."""
+
+    @wraps(method)
+    def change(self: "FittedMixin", *arguments: Any, **keywords: Any) -> Any:
+        changed = copy.copy(self)
+        changed.predictor_ = method(self._predictor(), *arguments, **keywords)
+        return changed
+
+    return change
 
 
 class FittedMixin:
@@ -50,57 +69,17 @@ class FittedMixin:
         for name, method in (vars(FittedMixin) | vars(cls)).items():
             is_own = name in vars(cls) or getattr(cls, name, None) is method
             if isfunction(method) and is_own and not name.startswith(("_", "set_")):
-                setattr(cls, name, _on_own_threads(method))
+                setattr(cls, name, on_own_threads(method))
 
-    @with_sections
-    def predict(self, X: Any, *, strict: bool = False) -> np.ndarray:
-        """Predict labels or values.
-
-        Parameters
-        ----------
-        {X}
-        {strict}
-
-        Returns
-        -------
-        ndarray of shape (n_samples,), (n_samples, n_targets) or (n_samples, n_quantiles)
-            The likeliest label, or the predicted values.
-        """
-        return self._predictor_for(X).predict(X, strict=strict)
-
-    @with_sections
-    def predict_members(self, X: Any, *, strict: bool = False) -> np.ndarray:
-        """Give each member's prediction.
-
-        Parameters
-        ----------
-        {X}
-        {strict}
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_members_) or (n_samples, n_members_, n_outputs)
-            Probabilities or values. Their average under `member_weights_` is the model's.
-        """
-        return self._predictor().predict_members(X, strict=strict)
-
-    @with_sections
-    def predict_spread(self, X: Any, *, strict: bool = False) -> np.ndarray:
-        """Give the standard deviation of the members' predictions.
-
-        It shows where the members disagree, and is usually far smaller than the error.
-
-        Parameters
-        ----------
-        {X}
-        {strict}
-
-        Returns
-        -------
-        ndarray of shape (n_samples,) or (n_samples, n_outputs)
-            The spread of each class's probability, each target or each quantile.
-        """
-        return self._predictor().predict_spread(X, strict=strict)
+    predict = shared(Predictor.predict, may_use_gpu=True)
+    predict_members = shared(Predictor.predict_members)
+    predict_spread = shared(Predictor.predict_spread)
+    explain = shared(Predictor.explain)
+    shap_values = shared(Predictor.shap_values)
+    with_background = shared_change(Predictor.with_background)
+    drift = shared(Predictor.drift)
+    save = shared(Predictor.save)
+    to_onnx = shared(Predictor.to_onnx)
 
     @with_sections
     def calibrate(self, X: Any, y: Any, *, probabilities: bool = False) -> Self:
@@ -148,11 +127,8 @@ class FittedMixin:
             raise ValueError(
                 f"max_members must be a positive integer or None, but it is {max_members!r}."
             )
-        smaller = copy.copy(self)
-        vars(smaller).pop("oof_predictions_", None)  # they are those of all the members
         pruned = prune_model(predictor, X_val, y_val, max_members, vars(self))
-        smaller.predictor_ = outdated(pruned, is_retrained=False)
-        return smaller
+        return self._with_new_networks(outdated(pruned, is_retrained=False))
 
     @with_sections
     def feature_importance(
@@ -195,11 +171,6 @@ class FittedMixin:
         check_scalar(max_rows, "max_rows", Integral, min_val=2)
         return feature_importance(predictor, X, y, metric, n_repeats, max_rows, random_state)
 
-    def explain(self, X: Any, output: Any = None) -> Explanation:
-        return self._predictor().explain(X, output)
-
-    explain.__doc__ = Predictor.explain.__doc__
-
     @with_sections
     def evaluate(self, X: Any, y: Any, *, by: Any = None) -> "Evaluation":
         """Score the model on rows that `fit` never saw, beside a constant.
@@ -221,46 +192,6 @@ class FittedMixin:
 
         return Evaluation(Scored(self._predictor(), X, y, by))
 
-    def drift(self, X: Any, *, reference: Any = None) -> "pd.DataFrame":
-        return self._predictor().drift(X, reference=reference)
-
-    drift.__doc__ = Predictor.drift.__doc__
-
-    def shap_values(
-        self,
-        X: Any,
-        *,
-        n_permutations: int = 2,
-        return_std: bool = False,
-        progress: bool | None = None,
-    ) -> tuple[np.ndarray, ...]:
-        return self._predictor().shap_values(
-            X, n_permutations=n_permutations, return_std=return_std, progress=progress
-        )
-
-    shap_values.__doc__ = Predictor.shap_values.__doc__
-
-    def with_background(self, X: Any, max_rows: int = 64) -> Self:
-        """Replace or remove the background, which explanations compare a row with.
-
-        The model keeps weighted centres of clusters of these rows, and none of the rows.
-
-        Parameters
-        ----------
-        X : data frame, array, list of dicts or None
-            Rows with the columns of training. None leaves the model without a background.
-        max_rows : int, default=64
-            The largest number of centres. The time of an explanation grows with it.
-
-        Returns
-        -------
-        estimator
-            A copy, which predicts the same. The original does not change.
-        """
-        changed = copy.copy(self)
-        changed.predictor_ = self._predictor().with_background(X, max_rows)
-        return changed
-
     @with_sections
     def member_representations(self, X: Any) -> list[np.ndarray]:
         """Give each member's last hidden layer.
@@ -278,35 +209,25 @@ class FittedMixin:
 
         return member_representations(self._predictor(), X)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the model file, which `tabmkit.load` and `Predictor.load` read.
-
-        Parameters
-        ----------
-        path : str or path-like
-            The file to write, by convention ending in ".tabm".
-        """
-        self._predictor().save(path)
-
-    def to_onnx(
-        self, path: str | PathLike[str], *, coverage: float | None = None, unseen: bool = False
-    ) -> None:
-        self._predictor().to_onnx(path, coverage=coverage, unseen=unseen)
-
-    to_onnx.__doc__ = Predictor.to_onnx.__doc__
-
     def _predictor(self) -> Predictor:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # scikit-learn's check is slow beside one record
+            check_is_fitted(self)
         return self.predictor_
 
-    def _predictor_for(self, X: Any) -> Predictor:
-        """On the CPU, unless `device` names a GPU that this machine has and X is large."""
-        predictor, n_rows = self._predictor(), (getattr(X, "shape", None) or [0])[0]
-        if n_rows < LEAST_ROWS_FOR_GPU or not self.device.startswith("cuda") or not has_torch():
-            return predictor
+    def _on_gpu(self, X: Any) -> Predictor:
+        """On the CPU after all, unless this machine has the GPU and X is large."""
+        if (getattr(X, "shape", None) or [0])[0] < LEAST_ROWS_FOR_GPU or not has_torch():
+            return self.predictor_
         from tabmkit.estimators.on_device import on_device
 
-        return on_device(predictor, self.device)
+        return on_device(self.predictor_, self.device)
+
+    def _with_new_networks(self, predictor: Predictor) -> Self:
+        """A copy, without the held-out predictions of the old ones."""
+        changed = copy.copy(self)
+        vars(changed).pop("oof_predictions_", None)
+        changed.predictor_ = predictor
+        return changed
 
     def __dir__(self) -> list[str]:
         return [name for name in object.__dir__(self) if hasattr(self, name)]

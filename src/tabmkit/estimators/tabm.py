@@ -1,17 +1,17 @@
 """The classifier, the regressor and the survival model."""
 
-import copy
 from functools import partial
 from os import PathLike
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils import Tags
 
+from tabmkit.docstrings import with_sections
 from tabmkit.estimators.base import TabMEstimator
-from tabmkit.estimators.docstrings import with_sections
+from tabmkit.estimators.fitted import shared, shared_change
 from tabmkit.objectives.survival import concordance, survival_at
 from tabmkit.runtime import Predictor
 from tabmkit.tables.labels import plain_labels
@@ -53,21 +53,10 @@ class TabMClassifier(ClassifierMixin, TabMEstimator):
         assert self.predictor_.target.classes is not None
         return self.predictor_.target.classes
 
-    @with_sections
-    def predict_proba(self, X: Any, *, strict: bool = False) -> np.ndarray:
-        """Predict each class's probability.
-
-        Parameters
-        ----------
-        {X}
-        {strict}
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes) or (n_samples, n_labels)
-            Probabilities, in the order of `classes_` or of a multilabel target's columns.
-        """
-        return self._predictor_for(X).predict_proba(X, strict=strict)
+    predict_proba = shared(Predictor.predict_proba, may_use_gpu=True)
+    predict_set = shared(Predictor.predict_set)
+    with_threshold = shared_change(Predictor.with_threshold)
+    choose_threshold = shared_change(Predictor.choose_threshold)
 
     @with_sections
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -89,58 +78,6 @@ class TabMClassifier(ClassifierMixin, TabMEstimator):
         y, weights = _scored_against(target, y, sample_weight, len(y_pred))
         is_right = ((y == target.read(y_pred)) | np.isnan(y)).reshape(len(y), -1).all(1)
         return float(np.average(is_right, weights=weights))
-
-    @with_sections
-    def predict_set(
-        self, X: Any, coverage: float = 0.9, *, per_class: bool = False, strict: bool = False
-    ) -> np.ndarray:
-        """Predict which classes each row might have.
-
-        Parameters
-        ----------
-        {X}
-        {coverage}
-        per_class : bool, default=False
-            Whether that share should hold among the rows of each class. Otherwise it holds over
-            all rows, and a rare class may never be covered.
-        {strict}
-
-        Returns
-        -------
-        ndarray of bool of shape (n_samples, n_classes)
-            Each row's set, which is never empty.
-        """
-        return self._predictor().predict_set(X, coverage, per_class=per_class, strict=strict)
-
-    def with_threshold(self, threshold: Any) -> Self:
-        """Choose the probability from which `predict` gives the second of two classes, or a label.
-
-        The model file and ONNX keep it. Probabilities and sets do not change. It belongs to the
-        fitted model, so `clone` and another `fit` drop it.
-
-        Parameters
-        ----------
-        threshold : float in [0, 1], sequence or dict of them, or None
-            The second class is predicted where its probability is at least this. A multilabel
-            model takes one for all labels or one for each. None goes back to the likelier class.
-
-        Returns
-        -------
-        estimator
-            A copy. The original does not change.
-        """
-        decided = copy.copy(self)
-        decided.predictor_ = self._predictor().with_threshold(threshold)
-        return decided
-
-    def choose_threshold(
-        self, X: Any, y: Any, metric: str | None = None, *, cost: Any = None
-    ) -> Self:
-        decided = copy.copy(self)
-        decided.predictor_ = self._predictor().choose_threshold(X, y, metric, cost=cost)
-        return decided
-
-    choose_threshold.__doc__ = Predictor.choose_threshold.__doc__
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -174,24 +111,7 @@ class TabMRegressor(RegressorMixin, TabMEstimator):
 
     _task = "regression"
 
-    @with_sections
-    def predict_interval(
-        self, X: Any, coverage: float = 0.9, *, strict: bool = False
-    ) -> np.ndarray:
-        """Predict an interval for each row's target.
-
-        Parameters
-        ----------
-        {X}
-        {coverage}
-        {strict}
-
-        Returns
-        -------
-        ndarray of shape (n_samples, 2), or (n_samples, n_targets, 2) if y was two-dimensional
-            Lower and upper bounds.
-        """
-        return self._predictor().predict_interval(X, coverage, strict=strict)
+    predict_interval = shared(Predictor.predict_interval)
 
     @with_sections
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -252,15 +172,8 @@ class TabMSurvival(TabMEstimator):
 
     _task = "survival"
 
-    def predict_survival(self, X: Any, times: Any, *, strict: bool = False) -> np.ndarray:
-        return self._predictor_for(X).predict_survival(X, times, strict=strict)
-
-    predict_survival.__doc__ = Predictor.predict_survival.__doc__
-
-    def predict_median(self, X: Any, *, strict: bool = False) -> np.ndarray:
-        return self._predictor_for(X).predict_median(X, strict=strict)
-
-    predict_median.__doc__ = Predictor.predict_median.__doc__
+    predict_survival = shared(Predictor.predict_survival, may_use_gpu=True)
+    predict_median = shared(Predictor.predict_median, may_use_gpu=True)
 
     @with_sections
     def predict_survival_function(self, X: Any) -> np.ndarray:

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from sklearn.base import clone
 
 from tabmkit.backends.process_group import is_distributed
+from tabmkit.docstrings import with_sections
 from tabmkit.estimators.base import TabMEstimator
-from tabmkit.estimators.docstrings import with_sections
 from tabmkit.threads import using_threads
 from tabmkit.training.budget import Budget
 

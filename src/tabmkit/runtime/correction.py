@@ -6,20 +6,50 @@ last layers, so the file, ONNX, the members and the explanations all follow it.
 
 import warnings
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from tabmkit.features.ramps import Lines
 from tabmkit.objectives.objective import MULTINOMIAL_LOGIT
-from tabmkit.runtime.decisions import CORRECTED, RULE
+from tabmkit.runtime.conformal import calibrate_classes
+from tabmkit.runtime.decisions import CORRECTED, RULE, best_threshold, varied_labels
 from tabmkit.runtime.model import AnyModel
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables import TypedTable
+from tabmkit.tables.profile import sampled
 
 MOST_CELLS, FEWEST_ROWS = 4_000_000, 1000
 # Of normal priors, which keep the correction finite where the rows lack a class or have no mistake.
 LOG_SCALE_DEVIATION, SHIFT_DEVIATION = 1.0, 5.0
 TINY = 1e-300
+
+
+def with_true_probabilities(model: AnyModel, table: TypedTable, y: np.ndarray) -> AnyModel:
+    """Corrected on these rows, with all that follows the probabilities brought up to date."""
+    varied_labels(model.target, y, "so those probabilities stay as they are")
+    better = corrected(model, table, y)
+    if model.profile is not None:
+        outputs = (each.average_output(sampled(table)) for each in (model, better))
+        better = replace(better, profile=model.profile.carried(*outputs))
+    if model.objective.covers_with == "sets":
+        # Each half is scored under the other's correction, since its own would flatter it.
+        halves = np.array_split(np.random.default_rng(0).permutation(len(y)), 2)
+        scored = [
+            corrected(model, table.take(other), y[other]).average_output(table.take(rows))
+            for rows, other in (halves, halves[::-1])
+        ]
+        sets = calibrate_classes(y[np.hstack(halves)], np.vstack(scored), True)
+        better = replace(better, calibration=sets)
+    rule = model.metadata.get(RULE)
+    return with_best_threshold(better, rule, table, y) if rule else better
+
+
+def with_best_threshold(
+    model: AnyModel, rule: dict[str, Any], table: TypedTable, y: np.ndarray
+) -> AnyModel:
+    best = best_threshold(rule, model.target, y, model.average_output(table))
+    return replace(model, decision_threshold=best, metadata=model.metadata | {RULE: rule})
 
 
 def corrected(model: AnyModel, table: TypedTable, y: np.ndarray) -> AnyModel:

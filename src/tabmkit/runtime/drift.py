@@ -19,7 +19,6 @@ from tabmkit.tables.profile import (
     N_BINS,
     OTHER,
     PREDICTED_ROWS,
-    ROWS_TO_JUDGE,
     UNSEEN_LEVEL,
     Profile,
     binned,
@@ -229,7 +228,7 @@ def _prediction_shift(model: Model, profile: Profile, y_pred: np.ndarray) -> dic
 def warn_of_lost_cells(model: Model, table: TypedTable) -> None:
     """Where a large share of an important column is unseen or newly missing. Reading has already
     warned of any column in which most cells are."""
-    if (profile := model.profile) is None or len(table) < ROWS_TO_JUDGE:
+    if (profile := model.profile) is None:
         return
     rows, names = table.take(slice(None, None, 1 + len(table) // PREDICTED_ROWS)), []
     is_unseen, expected = (rows.codes == UNSEEN).mean(axis=0), profile.shares[:, UNSEEN_LEVEL:]

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from tabmkit.docstrings import with_sections
 from tabmkit.objectives.metrics import choose_classes, choose_labels
 from tabmkit.objectives.survival import median_times, survival_at
 from tabmkit.runtime import background, conformal, decisions, drift, explanation
 from tabmkit.runtime.blocks import map_blocks
 from tabmkit.runtime.columns import Explainer
 from tabmkit.runtime.conformal import Calibration
-from tabmkit.runtime.correction import corrected
+from tabmkit.runtime.correction import with_best_threshold, with_true_probabilities
 from tabmkit.runtime.ensemble import (
     Ensemble,
     Summary,
@@ -26,7 +27,7 @@ from tabmkit.runtime.model_file import read_model, write_model
 from tabmkit.runtime.noise import CONSTANT_NOISE, NoiseModel, interval_basis, noise_scales
 from tabmkit.runtime.shapley import Shapley
 from tabmkit.tables.leaks import hash_rows, warn_of_repeats
-from tabmkit.tables.profile import Profile, fit_profile, sampled
+from tabmkit.tables.profile import ROWS_TO_JUDGE, Profile, fit_profile, sampled
 from tabmkit.tables.typed import TypedTable
 
 if TYPE_CHECKING:
@@ -86,12 +87,12 @@ class Predictor(Model):
         return cls(**read_model(path).__getstate__())
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the model file.
+        """Write the model file, which `tabmkit.load` and `Predictor.load` read.
 
         Parameters
         ----------
         path : str or path-like
-            Where to write. An existing file is replaced only by a complete one.
+            By convention it ends in ".tabm". An existing file is replaced only by a complete one.
         """
         write_model(self, path)
 
@@ -128,16 +129,14 @@ class Predictor(Model):
         """Whether `calibrated` has corrected the probabilities of these networks."""
         return decisions.CORRECTED in self.metadata
 
+    @with_sections
     def predict(self, X: Any, *, strict: bool = False) -> np.ndarray:
         """Predict labels or values.
 
         Parameters
         ----------
-        X : dict, list of dicts, data frame or array
-            One record, several records, or a table. Columns are matched by name, or by position
-            if they have no names.
-        strict : bool, default=False
-            Whether a level that training never saw raises a `ValueError`.
+        {X}
+        {strict}
 
         Returns
         -------
@@ -153,37 +152,34 @@ class Predictor(Model):
             return choose_labels(average, self.decision_threshold)
         return self._like_y(np.sort(average) if self.quantiles else average)
 
+    @with_sections
     def predict_proba(self, X: Any, *, strict: bool = False) -> np.ndarray:
         """Predict a classifier's probabilities.
 
         Parameters
         ----------
-        X : dict, list of dicts, data frame or array
-            One record, several records, or a table. Columns are matched by name, or by position
-            if they have no names.
-        strict : bool, default=False
-            Whether a level that training never saw raises a `ValueError`.
+        {X}
+        {strict}
 
         Returns
         -------
         ndarray of shape (rows, classes or labels)
-            In the order of `target.classes`, or of a multilabel model's `target.names`.
+            In the order of `classes_` or `target.classes`, or of a multilabel target's columns.
         """
         if not self.target.n_choices:
             self._require("classification", "predict_proba", instead="predict")
         return self._summarise(X, strict, self._average)
 
+    @with_sections
     def predict_survival(self, X: Any, times: Any, *, strict: bool = False) -> np.ndarray:
         """Predict a survival model's chance that the event has not come by each time.
 
         Parameters
         ----------
-        X : dict, list of dicts, data frame or array
-            One record, several records, or a table.
+        {X}
         times : number or array-like of shape (times,)
             In the unit of training's times. After its last event, the curves stay level.
-        strict : bool, default=False
-            Whether a level that training never saw raises a `ValueError`.
+        {strict}
 
         Returns
         -------
@@ -200,15 +196,14 @@ class Predictor(Model):
         )
         return curves if at.ndim else curves[:, 0]
 
+    @with_sections
     def predict_median(self, X: Any, *, strict: bool = False) -> np.ndarray:
         """Predict the time at which a survival model's curve falls to a half.
 
         Parameters
         ----------
-        X : dict, list of dicts, data frame or array
-            One record, several records, or a table.
-        strict : bool, default=False
-            Whether a level that training never saw raises a `ValueError`.
+        {X}
+        {strict}
 
         Returns
         -------
@@ -219,34 +214,30 @@ class Predictor(Model):
         knots = self.target.knots
         return self._summarise(X, strict, lambda *chunk: median_times(self._average(*chunk), knots))
 
+    @with_sections
     def predict_members(self, X: Any, *, strict: bool = False) -> np.ndarray:
         """Predict with each member of the ensemble.
 
         Parameters
         ----------
-        X : dict, list of dicts, data frame or array
-            One record, several records, or a table. Columns are matched by name, or by position
-            if they have no names.
-        strict : bool, default=False
-            Whether a level that training never saw raises a `ValueError`.
+        {X}
+        {strict}
 
         Returns
         -------
         ndarray of shape (rows, members[, classes, targets or quantiles])
-            Probabilities or values. Their average under `member_weights` is the model's.
+            Probabilities or values. Their average under the members' weights is the model's.
         """
         return self._like_y(self._summarise(X, strict, lambda members, _: members))
 
+    @with_sections
     def predict_spread(self, X: Any, *, strict: bool = False) -> np.ndarray:
         """Measure how much the members disagree, which is usually far less than the error.
 
         Parameters
         ----------
-        X : dict, list of dicts, data frame or array
-            One record, several records, or a table. Columns are matched by name, or by position
-            if they have no names.
-        strict : bool, default=False
-            Whether a level that training never saw raises a `ValueError`.
+        {X}
+        {strict}
 
         Returns
         -------
@@ -258,6 +249,7 @@ class Predictor(Model):
             self._summarise(X, strict, lambda members, _: weighted_spread(members, weights))
         )
 
+    @with_sections
     def predict_interval(
         self, X: Any, coverage: float = 0.9, *, strict: bool = False
     ) -> np.ndarray:
@@ -265,14 +257,9 @@ class Predictor(Model):
 
         Parameters
         ----------
-        X : dict, list of dicts, data frame or array
-            One record, several records, or a table. Columns are matched by name, or by position
-            if they have no names.
-        coverage : float, default=0.9
-            The share of rows whose interval should hold the target, between 0 and 1. It is
-            approximate unless `is_calibrated`.
-        strict : bool, default=False
-            Whether a level that training never saw raises a `ValueError`.
+        {X}
+        {coverage}
+        {strict}
 
         Returns
         -------
@@ -292,6 +279,7 @@ class Predictor(Model):
             intervals = intervals.clip(min=0)
         return intervals[:, 0] if self.target.is_vector or self.quantiles else intervals
 
+    @with_sections
     def predict_set(
         self, X: Any, coverage: float = 0.9, *, per_class: bool = False, strict: bool = False
     ) -> np.ndarray:
@@ -299,22 +287,17 @@ class Predictor(Model):
 
         Parameters
         ----------
-        X : dict, list of dicts, data frame or array
-            One record, several records, or a table. Columns are matched by name, or by position
-            if they have no names.
-        coverage : float, default=0.9
-            The share of rows whose set should hold the true class, between 0 and 1. It is
-            approximate unless `is_calibrated`.
+        {X}
+        {coverage}
         per_class : bool, default=False
             Whether that share should hold among the rows of each class. Otherwise it holds over
             all rows, and a rare class may never be covered.
-        strict : bool, default=False
-            Whether a level that training never saw raises a `ValueError`.
+        {strict}
 
         Returns
         -------
         boolean ndarray of shape (rows, classes)
-            In the order of `target.classes`. The likeliest class is always in the set.
+            In the order of `predict_proba`. The likeliest class is always in the set.
         """
         self._require_coverage("predict_set")
         self._require("classification", "predict_set", instead="predict_interval")
@@ -354,7 +337,7 @@ class Predictor(Model):
         sketches, harm = self.metadata.get("sketches", {}), "the coverage will be lower than asked"
         warn_of_repeats(sketches, hash_rows(table, y_true), "calibration", harm)
         if probabilities:
-            return self._with_true_probabilities(table, y_true)
+            return with_true_probabilities(self, table, y_true)
         if self.objective.has_classes:
             y_pred = self.average_output(table)
             return replace(self, calibration=conformal.calibrate_classes(y_true, y_pred, True))
@@ -367,7 +350,8 @@ class Predictor(Model):
     def with_threshold(self, threshold: Any) -> "Predictor":
         """Choose the probability from which `predict` gives the second of two classes, or a label.
 
-        The model file and ONNX keep it. Probabilities and sets do not change.
+        The model file and ONNX keep it. Probabilities and sets do not change. It belongs to the
+        fitted model, so an estimator's `clone` and another `fit` drop it.
 
         Parameters
         ----------
@@ -377,7 +361,7 @@ class Predictor(Model):
 
         Returns
         -------
-        Predictor
+        Predictor or estimator
             A copy. The original does not change.
         """
         metadata = {key: value for key, value in self.metadata.items() if key != decisions.RULE}
@@ -408,7 +392,7 @@ class Predictor(Model):
         rule = decisions.checked_rule(metric, cost, self.target)
         table, y_true = self.read_labelled(X, y)
         self.warn_if_trained_on(table, y_true, "given", "the threshold will be off")
-        return self._decided(rule, table, y_true)
+        return with_best_threshold(self, rule, table, y_true)
 
     def drift(self, X: Any, *, reference: Any = None) -> "pd.DataFrame":
         """Compare new rows with summaries of the training rows, column by column.
@@ -515,7 +499,7 @@ class Predictor(Model):
 
         Returns
         -------
-        Predictor
+        Predictor or estimator
             A copy, which predicts the same. The original does not change.
         """
         if X is None:
@@ -531,30 +515,6 @@ class Predictor(Model):
     def explainer(self) -> Explainer:
         """Internal: the background, ready for typed rows."""
         return Explainer(self)
-
-    def _decided(self, rule: dict[str, Any], table: TypedTable, y: np.ndarray) -> Self:
-        best = decisions.best_threshold(rule, self.target, y, self.average_output(table))
-        return replace(
-            self, decision_threshold=best, metadata=self.metadata | {decisions.RULE: rule}
-        )
-
-    def _with_true_probabilities(self, table: TypedTable, y: np.ndarray) -> Self:
-        decisions.varied_labels(self.target, y, "so those probabilities stay as they are")
-        model = corrected(self, table, y)
-        if self.profile is not None:
-            outputs = (each.average_output(sampled(table)) for each in (self, model))
-            model = replace(model, profile=self.profile.carried(*outputs))
-        if not self.target.is_multilabel:
-            # Each half is scored under the other's correction, since its own would flatter it.
-            halves = np.array_split(np.random.default_rng(0).permutation(len(y)), 2)
-            scored = [
-                corrected(self, table.take(other), y[other]).average_output(table.take(rows))
-                for rows, other in (halves, halves[::-1])
-            ]
-            sets = conformal.calibrate_classes(y[np.hstack(halves)], np.vstack(scored), True)
-            model = replace(model, calibration=sets)
-        rule = self.metadata.get(decisions.RULE)
-        return model._decided(rule, table, y) if rule else model
 
     @property
     def _noise(self) -> tuple[NoiseModel, ...]:
@@ -572,7 +532,8 @@ class Predictor(Model):
         ensemble = self._double if is_double and len(X) <= MAX_DOUBLE_ROWS else self._single
 
         def summarise(table: TypedTable) -> np.ndarray:
-            drift.warn_of_lost_cells(self, table)
+            if len(table.numbers) >= ROWS_TO_JUDGE:
+                drift.warn_of_lost_cells(self, table)
             return ensemble.summarise(table, summary)
 
         return map_blocks(self.schema, X, summarise, strict)

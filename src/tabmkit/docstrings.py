@@ -157,7 +157,8 @@ feature_names_in_ : ndarray of shape (n_features_in_,)
 """,
     "X": """
 X : dataframe, array-like, sparse matrix, dict or list of dict
-    Rows with the columns seen during `fit`.
+    One record, several records, or a table, with the columns of training. They are matched by
+    name, or by position if they have no names.
 """,
     "y": """
 y : array-like of shape (n_samples,) or (n_samples, n_targets)
@@ -196,7 +197,7 @@ strict : bool, default=False
 """,
     "coverage": """
 coverage : float in (0, 1), default=0.9
-    How often the true value should be covered. It is approximate until `calibrate` is called.
+    How often the truth should be covered. It is approximate until the model is calibrated.
 """,
 }
 
