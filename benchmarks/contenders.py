@@ -9,7 +9,7 @@ from benchmarks.boosters import Predict, fit_catboost, fit_lightgbm_bag
 from benchmarks.datasets import Dataset
 from benchmarks.problems import Problem
 from tabmkit import TabMClassifier, TabMRegressor, tune
-from tabmkit.fitting.options import FitOptions
+from tabmkit.fitting.plan import FitOptions
 
 Fit = Callable[[Dataset, int, int], Predict]  # given the rows, a seed and the number of threads
 

@@ -199,6 +199,30 @@ strict : bool, default=False
 coverage : float in (0, 1), default=0.9
     How often the truth should be covered. It is approximate until the model is calibrated.
 """,
+    "embedding_forward": """
+Embeds the features.
+
+Parameters
+----------
+x : Tensor of shape (..., n_features)
+    The inputs.
+
+Returns
+-------
+Tensor of shape (..., n_features, d_embedding)
+""",
+    "linear_forward": """
+Applies each member's linear map.
+
+Parameters
+----------
+x : Tensor of shape (batch, k, d_in)
+    The inputs.
+
+Returns
+-------
+Tensor of shape (batch, k, d_out)
+""",
 }
 
 

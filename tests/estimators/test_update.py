@@ -9,7 +9,7 @@ import pytest
 import tabmkit
 from tabmkit import TabMClassifier, TabMRegressor
 from tabmkit.fitting.dataset import read_dataset
-from tabmkit.fitting.lineage import certainly_new, hold_out
+from tabmkit.fitting.updating.lineage import certainly_new, hold_out
 
 RELEASE = Path(__file__).parents[1] / "release" / "0.1.0"
 SMALL = {"k": 2, "d_block": 32, "n_blocks": 2, "max_epochs": 12, "random_state": 0, "n_jobs": 1}

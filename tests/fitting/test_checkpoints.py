@@ -5,7 +5,7 @@ import pytest
 
 from tabmkit.fitting.dataset import read_dataset
 from tabmkit.fitting.model import prepare
-from tabmkit.fitting.options import FitOptions
+from tabmkit.fitting.plan import FitOptions
 
 X = np.random.default_rng(0).normal(size=(100, 2))
 

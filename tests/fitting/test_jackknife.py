@@ -4,8 +4,7 @@ import pytest
 from tabmkit.fitting.best import cautious_weights
 from tabmkit.fitting.blending import blocks
 from tabmkit.fitting.dataset import read_dataset
-from tabmkit.fitting.options import FitOptions
-from tabmkit.fitting.plan import Plan
+from tabmkit.fitting.plan import FitOptions, Plan
 
 rng = np.random.default_rng(0)
 Y = rng.normal(size=(400, 1))

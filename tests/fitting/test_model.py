@@ -11,7 +11,7 @@ from tabmkit import TabMRegressor
 from tabmkit.fitting.assembly import out_of_fold
 from tabmkit.fitting.dataset import read_dataset
 from tabmkit.fitting.model import fit_model, prepare
-from tabmkit.fitting.options import FitOptions
+from tabmkit.fitting.plan import FitOptions
 from tabmkit.training.budget import Budget
 
 UNTIL_THE_FIRST_NETWORK = """

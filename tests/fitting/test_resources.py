@@ -12,14 +12,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tabmkit import TabMRegressor
 from tabmkit.backends import choice, workload
 from tabmkit.backends.choice import Machine, agreed_device
-from tabmkit.backends.process_group import SINGLE_PROCESS
+from tabmkit.backends.interface import SINGLE_PROCESS
 from tabmkit.backends.torch import devices
 from tabmkit.baselines import make_baseline
 from tabmkit.estimators.on_device import on_device
-from tabmkit.fitting import resources
+from tabmkit.fitting import workers
 from tabmkit.fitting.dataset import read_dataset
 from tabmkit.fitting.model import prepare
-from tabmkit.fitting.options import FitOptions
+from tabmkit.fitting.plan import FitOptions
 
 X = np.random.default_rng(0).normal(size=(20_000, 8))
 Y = X[:, 0] + X[:, 1] ** 2
@@ -64,7 +64,7 @@ def gpu(monkeypatch):
 
 def chosen(dataset, group=SINGLE_PROCESS, **options):
     options = FitOptions(**options)
-    return resources.choose_resources(options, dataset, options.config(dataset.shape), group).device
+    return workers.choose_resources(options, dataset, options.config(dataset.shape), group).device
 
 
 def absolute_error(outputs, target):
@@ -101,7 +101,7 @@ def test_a_fit_is_timed_by_a_few_of_its_steps(embedding, monkeypatch):
     frame = pd.DataFrame({"x": X[:900, 0], "level": list("abc") * 300})
     dataset = read_dataset(frame, Y[:900], "regression")
     given = SMALL_NETWORK | {"embedding": embedding, "batch_size": 100, "n_bags": 3}
-    work = resources._workload(dataset, FitOptions(overrides=given).config(dataset.shape))
+    work = workers._workload(dataset, FitOptions(overrides=given).config(dataset.shape))
     monkeypatch.setattr(workload, "time", SimpleNamespace(perf_counter=count().__next__))
     assert choice._seconds(Machine("cpu", "auto", 1), work) == 3 * 2 * 9
 
@@ -191,7 +191,7 @@ def test_a_real_gpu_passes_its_trial_and_trains_as_the_default_device(dataset):
     assert devices.usable_gpu().type == "cuda"
     assert TabMRegressor(**SMALL).fit(*FEW).fit_report_["device"] == "cpu"
     paper = FitOptions(preset="paper", n_jobs=1)
-    assert resources.choose_resources(paper, dataset, paper.config(dataset.shape)).device != "cpu"
+    assert workers.choose_resources(paper, dataset, paper.config(dataset.shape)).device != "cpu"
     with torch.device("cuda"):
         model = TabMRegressor(loss=absolute_error, **SMALL).fit(*FEW)
     assert model.fit_report_["device"].startswith("cuda")

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tabmkit.backends.native.core import choose_isa, core
-from tabmkit.backends.native.network import NativeLayout, NativeNetwork
+from tabmkit.backends.native.core import NativeLayout, NativeNetwork, choose_isa, core
 
 
 @pytest.mark.parametrize("n_threads", [1, 3])

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from tabmkit.backends.process_group import ProcessGroup
+from tabmkit.backends.interface import ProcessGroup
 from tabmkit.training.budget import Budget
 
 

@@ -9,11 +9,9 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from tabmkit.backends.interface import Backend
+from tabmkit.backends.interface import SINGLE_PROCESS, Backend, ProcessGroup
 from tabmkit.backends.native import core as native
 from tabmkit.backends.native.backend import NativeBackend
-from tabmkit.backends.native.network import NATIVE_EMBEDDINGS
-from tabmkit.backends.process_group import SINGLE_PROCESS, ProcessGroup
 from tabmkit.backends.workload import Workload
 from tabmkit.optional_torch import has_torch, require_torch
 from tabmkit.threads import count_threads
@@ -59,7 +57,7 @@ class Machine:
             return "the native step runs on the CPU, in one process"
         if callable(loss):
             return "the native core cannot call a function as the loss"
-        if embedding not in NATIVE_EMBEDDINGS:
+        if embedding not in native.NATIVE_EMBEDDINGS:
             return f"the native core lacks the embedding {embedding!r}"
         if native.core is None:
             if has_torch():
@@ -138,13 +136,13 @@ def _may_have_gpu() -> bool:
     """Whether to ask PyTorch, whose import takes longer than many fits."""
     if sys.modules.get("torch"):
         return True
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not has_torch():
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return False
     try:
         ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
-        return Path("/dev/kfd").exists()  # AMD's driver
-    return True
+        return Path("/dev/kfd").exists() and has_torch()  # AMD's driver
+    return has_torch()
 
 
 @cache

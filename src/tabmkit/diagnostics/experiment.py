@@ -11,7 +11,7 @@ from tabmkit.fitting.dataset import Sample
 from tabmkit.fitting.driver import Job, train_network
 from tabmkit.fitting.phases import FIT
 from tabmkit.fitting.plan import Plan
-from tabmkit.fitting.resources import choose_resources
+from tabmkit.fitting.workers import choose_resources
 from tabmkit.runtime import Predictor
 from tabmkit.training.budget import Budget
 

@@ -17,9 +17,10 @@ from tabmkit.estimators.fitted import FittedMixin
 from tabmkit.fitting.assembly import out_of_fold
 from tabmkit.fitting.dataset import Dataset, read_dataset
 from tabmkit.fitting.model import fit_model
-from tabmkit.fitting.options import Callback, FitOptions
+from tabmkit.fitting.plan import FitOptions
 from tabmkit.fitting.presets import describable
-from tabmkit.fitting.update import update_model
+from tabmkit.fitting.progress import Callback
+from tabmkit.fitting.updating.model import update_model
 from tabmkit.io.files.folders import Paths
 from tabmkit.io.frames import with_names
 from tabmkit.runtime.correction import outdated

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from sklearn.base import clone
 
-from tabmkit.backends.process_group import is_distributed
+from tabmkit.backends.interface import is_distributed
 from tabmkit.docstrings import with_sections
 from tabmkit.estimators.base import TabMEstimator
 from tabmkit.threads import using_threads

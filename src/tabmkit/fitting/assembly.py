@@ -21,7 +21,6 @@ from tabmkit.fitting.progress import Monitor
 from tabmkit.fitting.trend import refined
 from tabmkit.runtime import Predictor, background
 from tabmkit.runtime.pipeline import Pipeline
-from tabmkit.tables.new_levels import without_new_levels
 from tabmkit.tables.profile import Profile, fit_profile, sampled
 
 
@@ -41,11 +40,11 @@ def assemble(
         "fit_report": report,
         "sketches": dataset.sketches,
         "roles": dataset.roles,
-        "never_negative": dataset.times is not None and bool(dataset.sample.y.min() >= 0),
+        "never_negative": dataset.sample.times is not None and bool(dataset.sample.y.min() >= 0),
         "unseen_error": usual_error(plan, *plan.predicted(blend.prediction)),
     }
     parts = [_weighted(network.pipeline, share) for _, network, share in blend.networks()]
-    if not plan.left_out:
+    if dataset.periods and not plan.left_out:
         dataset = refined(dataset, plan.predictor(parts), report["n_refit_rows"] > 0)
     plan = replace(plan, dataset=dataset)
     validated = validated_networks(plan, blend)
@@ -74,12 +73,17 @@ def _weighted(pipeline: Pipeline, share: float) -> Pipeline:
     return replace(pipeline, member_weights=pipeline.member_weights * share)
 
 
+def held_out_prediction(plan: Plan, blend: Blend) -> np.ndarray:
+    """Of `plan.validated`, without what a trend has seen of those rows."""
+    return as_forecast(plan, blend.prediction) if plan.dataset.periods else blend.prediction
+
+
 def out_of_fold(plan: Plan, blend: Blend) -> np.ndarray | None:
     """For each row of X, what the network that did not train on it predicts. None without folds."""
     dataset = plan.dataset
     if dataset.validation or dataset.is_streamed or not blend.bags[0].config.cross_validate:
         return None
-    held_out = as_forecast(plan, blend.prediction)
+    held_out = held_out_prediction(plan, blend)
     if plan.objective.quantiles:
         held_out = np.sort(held_out + held_out_moves(plan, held_out))
     y_pred = np.full((dataset.n_given_rows, held_out.shape[1]), np.nan)
@@ -90,12 +94,10 @@ def out_of_fold(plan: Plan, blend: Blend) -> np.ndarray | None:
 
 
 def fit_report(plan: Plan, blend: Blend) -> dict[str, Any]:
-    dataset, sample, y_pred = plan.dataset, plan.dataset.sample, as_forecast(plan, blend.prediction)
+    dataset, y_pred = plan.dataset, held_out_prediction(plan, blend)
     networks = [network for _, network, _ in blend.networks()]
     first = networks[0]
-    constant = plan.objective.constant_prediction(
-        sample.y, sample.weights, dataset.target.n_outputs
-    )
+    constant = plan.constant_prediction()
     return {
         "task": dataset.target.task,
         "n_validation_rows": int(np.count_nonzero(~np.isnan(y_pred[:, 0]))),
@@ -123,28 +125,3 @@ def _profile(model: Predictor, dataset: Dataset) -> Profile | None:
     y_pred = model.explained_output(sampled(rows.table))
     profile = fit_profile(model.schema.used, rows.table, y_pred, rows.groups, floor)
     return replace(profile, n_rows=dataset.n_rows)
-
-
-def updated_profile(
-    model: Predictor, old: Predictor, dataset: Dataset, left_out: float
-) -> Predictor:
-    """`left_out` is the share of all rows, old and new, that the update lacked."""
-    if not left_out:
-        return model
-    if old.profile is None:
-        return replace(model, profile=None)
-    rows = sampled(table := dataset.sample.table)
-    before, y_pred = (
-        old.explained_output(without_new_levels(rows, old.schema)),
-        model.explained_output(rows),
-    )
-    profile = old.profile.carried(before, y_pred)
-    # A column that the old model ignored is known by the new rows alone.
-    own = fit_profile(model.schema.used, table, y_pred, dataset.sample.groups, model.min_support)
-    is_old = np.isin([c.name for c in model.schema.used], [c.name for c in old.schema.used])
-    own.centres[is_old], own.shares[is_old] = profile.centres, profile.shares
-    profile = replace(profile, centres=own.centres, shares=own.shares)
-    if len(rows) >= model.min_support:
-        absent = replace(profile, n_rows=round(len(table) * left_out / (1 - left_out)))
-        profile = absent.followed_by(model.schema.used, table, y_pred)
-    return replace(model, profile=profile)

@@ -15,8 +15,7 @@ from tabmkit.fitting.encoding import SharedTables
 from tabmkit.fitting.phases import FIT
 from tabmkit.fitting.plan import Plan
 from tabmkit.fitting.presets import Config
-from tabmkit.fitting.resources import Resources
-from tabmkit.fitting.workers import SEQUENTIAL, Task, Workers
+from tabmkit.fitting.workers import SEQUENTIAL, Resources, Task, Workers
 from tabmkit.training.budget import Budget
 from tabmkit.training.loop import Epoch
 

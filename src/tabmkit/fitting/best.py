@@ -16,8 +16,7 @@ from tabmkit.fitting.blending import blend_weights
 from tabmkit.fitting.plan import Plan
 from tabmkit.fitting.presets import Config, draw_variation
 from tabmkit.fitting.progress import Monitor
-from tabmkit.fitting.resources import Resources
-from tabmkit.fitting.workers import SEQUENTIAL, Task, Threads, Workers
+from tabmkit.fitting.workers import SEQUENTIAL, Resources, Task, Threads, Workers
 from tabmkit.training.budget import Budget
 from tabmkit.training.loop import Diverged
 

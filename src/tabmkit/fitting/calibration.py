@@ -100,7 +100,7 @@ def _quantile_moves(plan: Plan, final: Predictor, validated: Sequence[Validated]
         return found, weights
 
     unseen, weights = pooled([dataset.validation_rows(each.fold) for each in validated])
-    if _is_final(validated) and (dataset.times is None or dataset.validation):
+    if _is_final(validated) and (dataset.sample.times is None or dataset.validation):
         return _moves_to_levels(unseen, weights, levels)
     for_seen = _moves_to_levels(*pooled([dataset.training_rows(v.fold) for v in validated]), levels)
     wider = _moves_to_levels(unseen - for_seen, weights, levels)
@@ -166,7 +166,7 @@ def with_intervals(
         table = table.followed_by(rows.table)
     if final.schema.trend:
         return _with_forward_noise(plan, final, table, y_true, y_pred)
-    if plan.dataset.times is not None:
+    if plan.dataset.sample.times is not None:
         # All new rows lie beyond these in time, where chance would decide their width.
         latest = np.fmax.reduce(plan.dataset.training_rows(validated[0].fold).table.numbers)
         is_time = (table.numbers >= latest).all(0) & (table.numbers > latest).any(0)

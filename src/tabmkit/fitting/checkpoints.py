@@ -13,10 +13,9 @@ import numpy as np
 
 from tabmkit._version import __version__
 from tabmkit.atomic import atomic_path
-from tabmkit.backends.process_group import ProcessGroup
+from tabmkit.backends.interface import ProcessGroup
 from tabmkit.fitting.dataset import Dataset
-from tabmkit.fitting.options import FitOptions
-from tabmkit.fitting.plan import Plan
+from tabmkit.fitting.plan import FitOptions, Plan
 from tabmkit.fitting.presets import describable
 
 RECORD = "tabmkit-checkpoint.json"
@@ -133,7 +132,7 @@ def _digest(dataset: Dataset) -> str:
             for start in range(0, 0 if array is None else len(array), _ROWS_HASHED_AT_ONCE):
                 assert array is not None
                 digest.update(array[start : start + _ROWS_HASHED_AT_ONCE].tobytes())
-    for split_by in (dataset.groups, dataset.times):
+    for split_by in (dataset.sample.groups, dataset.sample.times):
         digest.update(ascii(None if split_by is None else np.asarray(split_by).tolist()).encode())
     if dataset.unsampled is not None:
         digest.update(dataset.unsampled.checksum())

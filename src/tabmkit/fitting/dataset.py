@@ -12,8 +12,8 @@ from sklearn.exceptions import DataConversionWarning
 from tabmkit import tables
 from tabmkit.features.vectors import MOST_COMPONENTS
 from tabmkit.fitting.declarations import (
+    check_exposure,
     check_task,
-    declared_offsets,
     read_directions,
     with_largest_offset,
 )
@@ -51,6 +51,11 @@ class Sample:
     def __len__(self) -> int:
         return len(self.y)
 
+    @property
+    def relative_weights(self) -> np.ndarray:
+        """With a mean of 1."""
+        return np.ones(len(self)) if self.weights is None else self.weights / self.weights.mean()
+
     def take(self, rows: np.ndarray) -> "Sample":
         optional = (_take(column, rows) for column in (self.weights, self.groups, self.times))
         return Sample(self.table.take(rows), self.y[rows], *optional)
@@ -58,10 +63,6 @@ class Sample:
 
 def _take(column: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
     return None if column is None else column[rows]
-
-
-def _relative(weights: np.ndarray | None, n_rows: int) -> np.ndarray:
-    return np.ones(n_rows) if weights is None else weights / weights.mean()
 
 
 class Fold(NamedTuple):
@@ -82,8 +83,6 @@ class Dataset:
     validation: Sample | None
     n_given_rows: int
     given_rows: np.ndarray  # where each row of `sample` stood in X
-    groups: np.ndarray | None  # as in `sample`
-    times: np.ndarray | None
     class_weights: np.ndarray | None = None
     unsampled: UnsampledRows | None = None  # when streaming: the rows that `sample` leaves out
     sketches: dict[str, Any] = field(default_factory=dict)  # of its rows, as a model stores them
@@ -104,9 +103,11 @@ class Dataset:
             "classification" if self.target.is_multilabel else self.target.task,
             self.n_rows,
             len(self.schema.plain_numbers) + MOST_COMPONENTS * len(self.schema.vectors),
-            is_foldable=self.validation is None and self.times is None and self._has_small_groups(),
+            is_foldable=self.validation is None
+            and self.sample.times is None
+            and self._has_small_groups(),
             wants_refit=self.validation is None
-            and (self.times is not None or not self.is_streamed),
+            and (self.sample.times is not None or not self.is_streamed),
             n_classes=self.n_classes,
         )
 
@@ -141,9 +142,8 @@ class Dataset:
         weights = groups = times = None
         if sample.weights is not None or given.weights is not None:
             # The two sets of weights need not have one scale. Streamed rows have the sample's.
-            weights = np.concatenate(
-                [_relative(part.weights, len(part)) for part in (sample, given)]
-            ) * (1 if sample.weights is None else sample.weights.mean())
+            weights = np.append(sample.relative_weights, given.relative_weights)
+            weights *= 1 if sample.weights is None else sample.weights.mean()
         if sample.groups is not None:
             groups = np.append(sample.groups, sample.groups.max() + 1 + np.arange(len(given)))
         if sample.times is not None:
@@ -203,7 +203,10 @@ def read_dataset(
     weights, kept = _read_weights("sample_weight", sample_weight, n_rows)
     if known is None:
         objective = default_objective(task) if loss is None else get_objective(loss, task)
-        offsets = declared_offsets(objective, exposure, offset)
+        columns = {"exposure": exposure, "offset": offset}
+        offsets = {kind: column for kind, column in columns.items() if column is not None}
+        if exposure is not None:
+            check_exposure(objective)
         schema, table = tables.infer_schema(
             X,
             offsets=offsets,
@@ -217,7 +220,8 @@ def read_dataset(
         if task == "classification" and not target.is_vector:
             message = "A column-vector y was passed when a 1d array was expected. It was flattened."
             warnings.warn(message, DataConversionWarning, stacklevel=4)
-        schema, table = merge_untidy_levels(with_largest_offset(schema, table, objective), table, y)
+        schema = with_largest_offset(schema, table, objective) if offsets else schema
+        schema, table = merge_untidy_levels(schema, table, y)
     else:
         if n_rows == 0:
             raise ValueError("X has no rows. Give rows to train on.")
@@ -235,8 +239,9 @@ def read_dataset(
     schema, table = with_support(
         schema, table, X, kept, groups, min_support, known and known[0], unsampled
     )
-    directions = read_directions(monotonic_cst, schema)
-    check_task(target, schema, directions)
+    directions = {} if monotonic_cst is None else read_directions(monotonic_cst, schema)
+    if directions or schema.offsets:
+        check_task(target, "monotonic_cst" if directions else "offset")
     if known is None:
         _warn_of_unused(schema, groups)
 
@@ -255,8 +260,6 @@ def read_dataset(
         validation,
         n_rows,
         given_rows,
-        groups,
-        times,
         by_class,
         unsampled,
         _sketches(sample, validation),

@@ -15,15 +15,12 @@ from tabmkit.tables.kinds.offset import OffsetColumn
 OFFSET_MARGIN = 15  # a factor of three million
 
 
-def declared_offsets(objective: Objective, exposure: Any, offset: Any) -> dict[str, Any]:
-    """The name or position of each that was given, by its kind."""
-    if exposure is not None and objective.link != LOG:
+def check_exposure(objective: Objective) -> None:
+    if objective.link != LOG:
         raise ValueError(
             "exposure multiplies a rate, so it needs a regressor with a log link: "
             "loss='poisson', 'gamma' or 'tweedie:1.5'. To add a column instead, use offset."
         )
-    given = {"exposure": exposure, "offset": offset}
-    return {kind: column for kind, column in given.items() if column is not None}
 
 
 def read_directions(monotonic_cst: Any, schema: Schema) -> dict[int, int]:
@@ -48,18 +45,15 @@ def read_directions(monotonic_cst: Any, schema: Schema) -> dict[int, int]:
     return directions
 
 
-def check_task(target: Target, schema: Schema, directions: dict[int, int]) -> None:
-    if not target.takes_terms and (directions or schema.offsets):
+def check_task(target: Target, argument: str) -> None:
+    if not target.takes_terms:
         raise ValueError(
-            f"{'monotonic_cst' if directions else 'offset'} acts on the odds of one class against "
-            "one other, so it needs a regressor, or a single target with two classes. Leave it "
-            "out, or fit a model for each class."
+            f"{argument} acts on the odds of one class against one other, so it needs a regressor, "
+            "or a single target with two classes. Leave it out, or fit a model for each class."
         )
 
 
 def _by_position(monotonic_cst: Any, schema: Schema) -> dict[int, Any]:
-    if monotonic_cst is None:
-        return {}
     names, monotonic_cst = [column.name for column in schema.columns], with_names(monotonic_cst)
     if isinstance(monotonic_cst, Mapping):
         # Without names, a column has only its position. With them, an integer is a label.

@@ -14,8 +14,8 @@ from tabmkit.fitting.dataset import EVERY_ROW, Fold, Sample
 from tabmkit.fitting.encoding import Encoded, SharedTables
 from tabmkit.fitting.plan import Plan
 from tabmkit.fitting.presets import Config
-from tabmkit.fitting.resources import Resources
 from tabmkit.fitting.scoring import stopping_error
+from tabmkit.fitting.workers import Resources
 from tabmkit.network.parameters import Weights
 from tabmkit.network.spec import Network
 from tabmkit.runtime.pipeline import Pipeline
@@ -85,10 +85,8 @@ def train_network(
     with resources.opened(job.config) as resources:
         for number, plan_phase in enumerate(job.phases):
             try:
-                is_refit, left = (
-                    trained and trained.validated and job.config.refit,
-                    budget.reserve(setup),
-                )
+                is_refit = trained and trained.validated and job.config.refit
+                left = budget.reserve(setup)
                 if trained and is_refit and (reason := _reason_to_end(trained, resources, left)):
                     return _stopped_by(trained, reason)
                 began = budget.elapsed

@@ -16,14 +16,11 @@ PRIOR_ROWS = 20  # of ordinary error, that a series' own is averaged with
 def as_forecast(plan: Plan, y_pred: np.ndarray) -> np.ndarray:
     """A prediction of `plan.validated`, as made at the end of each fold's training rows."""
     dataset, trend = plan.dataset, plan.dataset.schema.trend
-    if trend is None or dataset.periods is None:
-        return y_pred
+    assert trend is not None and dataset.periods is not None
     result = y_pred.copy()
     for fold in plan.folds:
-        table, rows = (
-            dataset.validation_rows(fold).table,
-            plan.validated.searchsorted(fold.validation),
-        )
+        table = dataset.validation_rows(fold).table
+        rows = plan.validated.searchsorted(fold.validation)
         start = trend.locate(dataset.training_rows(fold).table)[1].max()
         result[rows] = _moved(
             trend, table, y_pred[rows], dataset.periods.forward(trend, table, start)[0]

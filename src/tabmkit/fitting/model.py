@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from tabmkit.backends.process_group import (
+from tabmkit.backends.interface import (
     SINGLE_PROCESS,
     SWITCH_VARIABLE,
     ProcessGroup,
@@ -17,12 +17,10 @@ from tabmkit.fitting.bagging import Blend, train_bag
 from tabmkit.fitting.best import train_best
 from tabmkit.fitting.checkpoints import CheckpointFolder, Identity, difference, identify
 from tabmkit.fitting.dataset import Dataset
-from tabmkit.fitting.options import FitOptions
-from tabmkit.fitting.plan import Plan
+from tabmkit.fitting.plan import FitOptions, Plan
 from tabmkit.fitting.progress import Monitor
-from tabmkit.fitting.resources import Resources, choose_resources
 from tabmkit.fitting.trend import with_trend
-from tabmkit.fitting.workers import open_workers
+from tabmkit.fitting.workers import Resources, choose_resources, open_workers
 from tabmkit.runtime import Predictor
 from tabmkit.training.budget import Budget
 
@@ -80,7 +78,7 @@ def prepare(
         seed = resumed["seed"] if resumed else group.broadcast(options.draw_seed)
         # A resumed fit may have another limit, and must keep its rows.
         config, seconds = options.config(dataset.shape), None if folder else options.time_limit
-        if options.preset != "paper":
+        if options.preset != "paper" and (dataset.time_column is not None or dataset.schema.trend):
             dataset = with_trend(dataset, config)
         resources = replace(choose_resources(options, dataset, config, group), checkpoints=folder)
         plan = Plan.of(dataset, config, seed, resources.device, seconds)

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from tabmkit.fitting.calibration import usual_error
-from tabmkit.fitting.dataset import Sample
 from tabmkit.fitting.driver import Job, Phase, Trained
 from tabmkit.fitting.encoding import Encoded, encode, extend, widen
 from tabmkit.fitting.plan import Plan
@@ -53,10 +52,11 @@ def catch_up(job: Job, plan: Plan, before: Trained | None) -> Phase | None:
     usual = usual_error(plan, seen, plan.predictor([old]).average_output(seen.table))
     if usual_error(plan, later, before.prediction) < LEAST_SURPRISE * usual:
         return None
-    rows, n_checked = _checked_last(job, plan)
-    if not n_checked:
+    unchecked, held = _checked_apart(job, plan)
+    if not len(held):
         return None
-    train, checked = map(rows.take, np.split(np.arange(len(rows)), [-n_checked]))
+    rows = dataset.every_row().take(np.append(unchecked, held))
+    train, checked = map(rows.take, np.split(np.arange(len(rows)), [len(unchecked)]))
     encoded = job.tables.get((seed, "later"), lambda: widen(old, plan, train, rows, config, seed))
     network, config = _widened(job, old, encoded)[0], replace(config, schedule="plateau")
     return Phase(encoded, network, config, checked, may_keep_start=True, time_for_later=0.4)
@@ -67,31 +67,39 @@ def refit(job: Job, plan: Plan, before: Trained | None) -> Phase | None:
     if not job.config.refit:
         return None
     assert before is not None
-    config, seed, outcome, old = job.config, job.encoder_seed, before.outcome, before.pipeline
-    network, sample, n_epochs = old.network, plan.dataset.sample, outcome.best_epoch
-    if _is_alike(plan) or job.old:
-        assert job.fold.train is not None
-        order = np.append(job.fold.train, np.setdiff1d(np.arange(len(sample)), job.fold.train))
-        first = training_rows(job, plan)
-        encoded = job.tables.get(
-            (seed, "all"), lambda: extend(first, plan, sample.take(order), config, seed)
-        )
-    elif before.n_later_epochs is not None and not plan.dataset.is_streamed:
-        first, n_epochs = job.tables.made[seed, "later"], n_epochs + before.n_later_epochs
-        encoded = job.tables.get(
-            (seed, "all"), lambda: extend(first, plan, _checked_last(job, plan)[0], config, seed)
-        )
-    else:
-        rows = plan.dataset.every_row()
-        encoded = job.tables.get((seed, "wide"), lambda: widen(old, plan, rows, rows, config, seed))
-        network = _widened(job, old, encoded)[0]
+    config, outcome, n_epochs = job.config, before.outcome, before.outcome.best_epoch
+    has_caught_up = before.n_later_epochs is not None and not plan.dataset.is_streamed
+    n_epochs += (before.n_later_epochs or 0) * has_caught_up
+    encoded, network = _with_every_row(job, plan, before.pipeline, has_caught_up)
     if job.old is not None:
         config = _for_update(config, plan, UPDATE_RATE if outcome.best_epoch else GENTLE_RATE)
     n_epochs = math.ceil(REFIT_LENGTHS[outcome.stopped_by == "max_epochs"] * n_epochs)
     least_steps = 1 if _is_alike(plan) or job.old else LEAST_STEPS_FOR_NEW_INPUTS
-    return Phase(
-        encoded, network, _cooling(config, max(n_epochs, _epochs_for(least_steps, encoded, config)))
-    )
+    n_epochs = max(n_epochs, _epochs_for(least_steps, encoded, config))
+    return Phase(encoded, network, _cooling(config, n_epochs))
+
+
+def _with_every_row(
+    job: Job, plan: Plan, old: Pipeline, has_caught_up: bool
+) -> tuple[Encoded, Network]:
+    """The last phase's rows and then the rest. Only rows unlike all of its need new inputs."""
+    config, seed, every_row = job.config, job.encoder_seed, plan.dataset.every_row
+    if has_caught_up:
+        first, parts = job.tables.made[seed, "later"], _checked_apart(job, plan)
+    elif _is_alike(plan) or job.old:
+        train = job.fold.train
+        assert train is not None
+        rest = np.setdiff1d(np.arange(len(plan.dataset.sample)), train)
+        first, parts = training_rows(job, plan), (train, rest)
+    else:
+        rows = every_row()
+        wide = job.tables.get((seed, "wide"), lambda: widen(old, plan, rows, rows, config, seed))
+        return wide, _widened(job, old, wide)[0]
+
+    def extended() -> Encoded:
+        return extend(first, plan, every_row().take(np.concatenate(parts)), config, seed)
+
+    return job.tables.get((seed, "all"), extended), old.network
 
 
 def learn_new_inputs(job: Job, plan: Plan, before: Trained | None) -> Phase | None:
@@ -144,18 +152,17 @@ def _spares_no_row(job: Job, plan: Plan) -> bool:
 def _is_alike(plan: Plan) -> bool:
     """Whether the validation rows are a random part of the table, which one encoder serves."""
     dataset = plan.dataset
-    return dataset.validation is None and dataset.times is None and not dataset.is_streamed
+    return dataset.validation is None and dataset.sample.times is None and not dataset.is_streamed
 
 
-def _checked_last(job: Job, plan: Plan) -> tuple[Sample, int]:
-    """Every row, ending in a sample of the validation rows, and that sample's size."""
-    rows, first = (
-        plan.dataset.every_row(),
-        len(plan.dataset.sample) if plan.dataset.validation else 0,
-    )
-    later = first + np.random.default_rng(job.encoder_seed).permutation(job.fold.validation)
+def _checked_apart(job: Job, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+    """Positions in `every_row`: to catch up with, and a sample of the later ones to check on."""
+    n_rows, given = len(plan.dataset.sample), plan.dataset.validation
+    later = np.random.default_rng(job.encoder_seed).permutation(job.fold.validation)
     checked = later[: min(int(CHECKED_SHARE * len(later)), MOST_CHECKED_ROWS)]
-    return rows.take(np.append(np.setdiff1d(np.arange(len(rows)), checked), checked)), len(checked)
+    if given:
+        checked, n_rows = n_rows + checked, n_rows + len(given)
+    return np.setdiff1d(np.arange(n_rows), checked), checked
 
 
 def _validated(job: Job, plan: Plan, encoded: Encoded, network: Network, config: Config) -> Phase:

@@ -1,10 +1,11 @@
-"""A fit's plan: what its networks learn, and on which rows and by which metric they are judged."""
+"""A fit's plan: what was asked for, what the networks learn, and on which rows they are judged."""
 
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,8 @@ import numpy as np
 from tabmkit import tables
 from tabmkit.fitting.blending import Estimate, blocks
 from tabmkit.fitting.dataset import Dataset, Fold, Sample
-from tabmkit.fitting.presets import Config, Shape
+from tabmkit.fitting.presets import Config, Shape, resolve
+from tabmkit.fitting.progress import Callback
 from tabmkit.fitting.scoring import choose_metric, loss_metric
 from tabmkit.objectives.metrics import Metric
 from tabmkit.objectives.objective import Objective, get_objective
@@ -23,6 +25,38 @@ from tabmkit.runtime.pipeline import Pipeline
 # assumed and not measured, so that the rows do not depend on how busy the machine is.
 VALIDATION_SHARE, MULTIPLY_ADDS_PER_SECOND = 0.1, 2e10
 LEAST_VALIDATION_ROWS = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """What the caller of a fit asked for, before the preset has seen the table."""
+
+    preset: str = "default"
+    overrides: dict[str, Any] = field(default_factory=dict)  # fields of `Config` that are fixed
+    time_limit: float | None = None
+    checkpoint_dir: str | PathLike[str] | None = None
+    ray_address: str | None = None
+    device: str = "auto"
+    precision: str = "auto"
+    n_jobs: int | None = None
+    random_state: int | np.random.RandomState | None = None
+    verbose: int = 0
+    callback: Callback | None = None
+    # JSON that the model file stores as "params", and that a resumed fit must repeat.
+    params: dict[str, Any] = field(default_factory=dict)
+
+    def config(self, shape: Shape, searched: dict[str, Any] | None = None) -> Config:
+        return resolve(self.preset, shape, self.overrides | (searched or {}))
+
+    @property
+    def was_stopped_by_callback(self) -> bool:
+        return self.callback is not None and self.callback.has_stopped
+
+    def draw_seed(self) -> int:
+        if isinstance(self.random_state, np.random.RandomState):
+            return int(self.random_state.randint(2**31))
+        # Without a seed, fresh entropy: NumPy's global generator stays as it is.
+        return int(np.random.default_rng(self.random_state).integers(2**31))
 
 
 @dataclass(frozen=True)
@@ -86,6 +120,11 @@ class Plan:
             link=self.objective.link.name,
         )
 
+    def constant_prediction(self) -> np.ndarray:
+        """The baseline without features (outputs)."""
+        rows, n_outputs = self.dataset.sample, self.dataset.target.n_outputs
+        return self.objective.constant_prediction(rows.y, rows.weights, n_outputs)
+
     @cached_property
     def validated(self) -> np.ndarray:
         """The held-out rows that some fold validates on, in order. A bag predicts only these."""
@@ -144,7 +183,12 @@ def _affordable_rows(dataset: Dataset, config: Config, seconds: float) -> float:
 
 def _by(dataset: Dataset, seed: int) -> dict[str, Any]:
     classes = dataset.sample.y if dataset.n_classes else None
-    return {"seed": seed, "classes": classes, "groups": dataset.groups, "times": dataset.times}
+    return {
+        "seed": seed,
+        "classes": classes,
+        "groups": dataset.sample.groups,
+        "times": dataset.sample.times,
+    }
 
 
 def _as_folds(splits: list[tuple[np.ndarray, np.ndarray]]) -> list[Fold]:

@@ -1,17 +1,38 @@
 """Following a fit: its history, a progress bar on standard error, and the user's callback."""
 
 import math
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, Self
 
-from tabmkit.backends.process_group import SINGLE_PROCESS, ProcessGroup
-from tabmkit.fitting.options import Callback
+import numpy as np
+
+from tabmkit.backends.interface import SINGLE_PROCESS, ProcessGroup
 from tabmkit.fitting.presets import Config
 from tabmkit.objectives.metrics import Metric
 from tabmkit.training.budget import Budget
 from tabmkit.training.loop import Epoch, on_steps
 
 REFIT_LENGTH = 0.4  # about, for each validated epoch
+
+
+class Callback:
+    """The user's function that hears of each epoch, and may end the fit."""
+
+    def __init__(self, function: Callable[[dict[str, Any]], Any]) -> None:
+        if not callable(function):
+            raise TypeError(
+                f"callback must be one function of an epoch's record, not {function!r}."
+            )
+        self.function, self.has_stopped = function, False
+
+    def tell(self, record: dict[str, Any], group: ProcessGroup, *, has_model: bool) -> None:
+        """A stop takes the way of Ctrl-C, on which every stage keeps the best that it has."""
+        answer = self.function(record)
+        # Only True, so that a function may end in a call such as `file.write`.
+        if group.any(answer is True or answer is np.True_) and has_model:
+            self.has_stopped = True
+            raise KeyboardInterrupt
 
 
 class Monitor:

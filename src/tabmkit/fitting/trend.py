@@ -41,7 +41,12 @@ def with_trend(dataset: Dataset, config: Config) -> Dataset:
     """For a single regression target under a built-in loss, without offsets or groups."""
     time, schema = dataset.time_column, replace(dataset.schema, trend=None)
     dataset = replace(dataset, schema=schema) if dataset.schema.trend else dataset
-    if time is None or dataset.groups is not None or schema.offsets or time in dataset.directions:
+    if (
+        time is None
+        or dataset.sample.groups is not None
+        or schema.offsets
+        or time in dataset.directions
+    ):
         return dataset
     rows = dataset.every_row() if config.refit else dataset.sample
     if dataset.target.task != "regression" or rows.y.shape[1] > 1 or callable(config.loss):
@@ -71,7 +76,7 @@ def refined(dataset: Dataset, model: Predictor, is_refitted: bool) -> Dataset:
     if rows.table.numbers[:, trend.time].max() < trend.end:  # The refit did not happen.
         return dataset
     keys, series = np.unique(series_keys(rows.table.codes, trend.columns), return_inverse=True)
-    errors, weights = _errors(model, rows.table, rows.y, series), _weights(rows)
+    errors, weights = _errors(model, rows.table, rows.y, series), rows.relative_weights
     values = trend.level(rows.table) + errors - _effects(errors, [series], weights, 1e-9)
     given = series, rows.table.numbers[:, trend.time], values, weights, np.ones(len(rows))
     periods = Periods.of(periods.ends, dataset.min_support, *given)
@@ -94,7 +99,7 @@ def continued(old: Predictor, dataset: Dataset, objective: Objective) -> Dataset
     errors = _errors(old, table, rows.y, series)
     # Even a right prediction is not the mean of the logarithms, nor is a quantile the mean.
     cells = _indices(series * len(ends) + ends.searchsorted(times))
-    noise = (errors - _effects(errors, [cells], _weights(rows), 1e-9))[:, None]
+    noise = (errors - _effects(errors, [cells], rows.relative_weights, 1e-9))[:, None]
     usual = objective.constant_prediction(np.exp(noise) if trend.is_log else noise, rows.weights)[
         at
     ]
@@ -103,14 +108,12 @@ def continued(old: Predictor, dataset: Dataset, objective: Objective) -> Dataset
     before = former[:, None], knots, trend.levels[:-1, 1 : 1 + len(knots)], sizes, floor
     pairs = zip(
         np.broadcast_arrays(*before),
-        (series, times, level + errors, _weights(rows), np.ones(len(rows))),
+        (series, times, level + errors, rows.relative_weights, np.ones(len(rows))),
         strict=True,
     )
     periods = Periods.of(ends, floor, *(np.append(*pair) for pair in pairs))
-    settings, expected = (
-        trend.settings,
-        trend.usual_error(table)[:, 0] / (np.exp(level) if trend.is_log else 1),
-    )
+    settings = trend.settings
+    expected = trend.usual_error(table)[:, 0] / (np.exp(level) if trend.is_log else 1)
     if np.median(np.abs(errors) / expected) > LEAST_SURPRISE:  # The level has moved.
         settings = [[min(memory, step / 2), *rest] for memory, *rest in settings]
     drawn = periods.drawn(settings, keys, trend.is_log)
@@ -157,20 +160,20 @@ def _fit(
 ) -> _Candidate | None:
     table, y, times = rows.table, rows.y[:, 0], rows.table.numbers[:, time]
     keys, series = np.unique(series_keys(table.codes, columns), return_inverse=True)
-    ends, is_early = (
-        period_ends(times, len(keys), floor),
-        times < np.quantile(times, 1 - LATEST_SHARE),
-    )
+    ends = period_ends(times, len(keys), floor)
+    is_early = times < np.quantile(times, 1 - LATEST_SHARE)
     if len(ends) < LEAST_PERIODS or np.bincount(series).max() < floor or not is_early.any():
         return None
     lift = _lifts(y, series, y) if is_log else np.zeros(len(y))
-    weights, values, span = _weights(rows), np.log(y + lift) if is_log else y, float(np.ptp(times))
+    weights, values, span = (
+        rows.relative_weights,
+        np.log(y + lift) if is_log else y,
+        float(np.ptp(times)),
+    )
     recent = weights * np.exp((times - ends[-1]) / (MEMORY_OF_SEASON * span))
     groupings = _groupings(table, schema, time, series, columns)
-    numbers, others = (
-        _numbers(table.numbers[:, _other_numbers(schema, time)], is_log),
-        np.zeros(len(y)),
-    )
+    numbers = _numbers(table.numbers[:, _other_numbers(schema, time)], is_log)
+    others = np.zeros(len(y))
     # Backfitting, from a stiff trend that leaves the season alone.
     settings: Settings = [[span / 3, span / 3, 100 * span, 0, 0]]
     fixed: dict[str, Any] = {
@@ -264,10 +267,6 @@ def _linear(x: np.ndarray, y: np.ndarray, is_seen: np.ndarray) -> np.ndarray:
     rows = np.flatnonzero(is_seen)[:: 1 + len(y) // MOST_ROWS]
     x = x - x[rows].mean(0)
     return x @ np.linalg.solve(x[rows].T @ x[rows] + np.eye(x.shape[1]), x[rows].T @ y[rows])
-
-
-def _weights(rows: Sample) -> np.ndarray:
-    return np.ones(len(rows)) if rows.weights is None else rows.weights / rows.weights.mean()
 
 
 def _indices(values: np.ndarray) -> np.ndarray:

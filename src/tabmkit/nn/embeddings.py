@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from tabmkit.docstrings import with_sections
 from tabmkit.nn.initialisation import uniform
 
 
@@ -34,18 +35,9 @@ class LinearReLUEmbedding(NumericEmbedding):
         self.weight = uniform(n_features, d_embedding, fan_in=d_embedding)
         self.bias = uniform(n_features, d_embedding, fan_in=d_embedding)
 
+    @with_sections
     def forward(self, x: Tensor) -> Tensor:
-        """Embeds the features.
-
-        Parameters
-        ----------
-        x : Tensor of shape (..., n_features)
-            The inputs.
-
-        Returns
-        -------
-        Tensor of shape (..., n_features, d_embedding)
-        """
+        """{embedding_forward}"""
         return torch.addcmul(self.bias, self.weight, x[..., None]).relu()
 
 
@@ -84,18 +76,9 @@ class PeriodicEmbedding(NumericEmbedding):
         )
         self.bias = uniform(*per_feature, d_embedding, fan_in=2 * n_frequencies)
 
+    @with_sections
     def forward(self, x: Tensor) -> Tensor:
-        """Embeds the features.
-
-        Parameters
-        ----------
-        x : Tensor of shape (..., n_features)
-            The inputs.
-
-        Returns
-        -------
-        Tensor of shape (..., n_features, d_embedding)
-        """
+        """{embedding_forward}"""
         angle = 2 * math.pi * self.frequency * x[..., None]
         waves = torch.cat([angle.cos(), angle.sin()], -1)
         if self.lite:
@@ -127,18 +110,9 @@ class CosineEmbedding(NumericEmbedding):
         self.weight = nn.Parameter(torch.eye(1, d_embedding).repeat(n_features, 1))
         self.bias = nn.Parameter(torch.zeros(n_features, d_embedding))
 
+    @with_sections
     def forward(self, x: Tensor) -> Tensor:
-        """Embeds the features.
-
-        Parameters
-        ----------
-        x : Tensor of shape (..., n_features)
-            The inputs.
-
-        Returns
-        -------
-        Tensor of shape (..., n_features, d_embedding)
-        """
+        """{embedding_forward}"""
         x = x[..., None]
         waves = torch.cos(2 * math.pi * torch.addcmul(self.phase, self.frequency, x))
         return torch.addcmul(self.bias, self.weight, torch.cat([x, waves], -1))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from tabmkit.docstrings import with_sections
 from tabmkit.nn.initialisation import adapter, uniform
 
 
@@ -77,18 +78,9 @@ class BatchEnsembleLinear(nn.Module):
         self.s = nn.Parameter(adapter(k, d_out, s_init))
         self.bias = nn.Parameter(uniform(d_out, fan_in=d_in).detach().repeat(k, 1))
 
+    @with_sections
     def forward(self, x: Tensor) -> Tensor:
-        """Applies each member's linear map.
-
-        Parameters
-        ----------
-        x : Tensor of shape (batch, k, d_in)
-            The inputs.
-
-        Returns
-        -------
-        Tensor of shape (batch, k, d_out)
-        """
+        """{linear_forward}"""
         return torch.addcmul(self.bias, (x * self.r) @ self.weight, self.s)
 
 
@@ -108,18 +100,9 @@ class PackedLinear(nn.Module):
         self.weight = uniform(k, d_in, d_out, fan_in=d_in)
         self.bias = uniform(k, d_out, fan_in=d_in)
 
+    @with_sections
     def forward(self, x: Tensor) -> Tensor:
-        """Applies each member's linear map.
-
-        Parameters
-        ----------
-        x : Tensor of shape (batch, k, d_in)
-            The inputs.
-
-        Returns
-        -------
-        Tensor of shape (batch, k, d_out)
-        """
+        """{linear_forward}"""
         return torch.einsum("bki,kio->bko", x, self.weight) + self.bias
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from tabmkit.docstrings import with_sections
 from tabmkit.network.embeddings import bin_edges
 from tabmkit.nn.embeddings import NumericEmbedding
 from tabmkit.nn.initialisation import uniform
@@ -41,18 +42,9 @@ class PiecewiseLinearEmbedding(NumericEmbedding):
         self.bias = uniform(len(edges), d_embedding, fan_in=d_embedding)
         self.steps = nn.Parameter(torch.zeros(len(edges), n_edges - 1, d_embedding))
 
+    @with_sections
     def forward(self, x: Tensor) -> Tensor:
-        """Embeds the features.
-
-        Parameters
-        ----------
-        x : Tensor of shape (..., n_features)
-            The inputs.
-
-        Returns
-        -------
-        Tensor of shape (..., n_features, d_embedding)
-        """
+        """{embedding_forward}"""
         x = x[..., None]
         position = torch.arange(self.steps.shape[1], device=x.device)
         last = self.n_bins[:, None] - 1

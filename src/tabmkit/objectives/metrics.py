@@ -115,14 +115,8 @@ def _each_label(
     for at, is_given in enumerate(~np.isnan(y_true.T)):
         if is_given.any():
             truth, p = y_true[is_given, at].astype(np.intp), y_pred[is_given, at]
-            yield (
-                at,
-                (
-                    truth,
-                    np.column_stack([1 - p, p]),
-                    None if weights is None else weights[is_given],
-                ),
-            )
+            own = None if weights is None else weights[is_given]
+            yield at, (truth, np.column_stack([1 - p, p]), own)
 
 
 def _mean_of_defined(scores: list[float]) -> float:
@@ -397,6 +391,7 @@ class Metric:
 
 _of_labels = partial(Metric, judges_labels=True)
 _ONE_CLASS = "one class only"
+_of_ranks = partial(Metric, accumulator=_ClassSample, undefined_for=_ONE_CLASS)
 
 METRICS = {
     metric.name: metric
@@ -405,15 +400,8 @@ METRICS = {
         Metric("brier", "min", "classification", brier),
         _of_labels("accuracy", "max", "classification", accuracy),
         _of_labels("balanced_accuracy", "max", "classification", balanced_accuracy, _Recalls),
-        Metric("roc_auc", "max", "classification", roc_auc, _ClassSample, _ONE_CLASS),
-        Metric(
-            "average_precision",
-            "max",
-            "classification",
-            average_precision,
-            _ClassSample,
-            _ONE_CLASS,
-        ),
+        _of_ranks("roc_auc", "max", "classification", roc_auc),
+        _of_ranks("average_precision", "max", "classification", average_precision),
         _of_labels("f1", "max", "classification", f1, _F1, _ONE_CLASS),
         Metric("rmse", "min", "regression", rmse, _Moments),
         Metric("mse", "min", "regression", mse),

@@ -11,6 +11,7 @@ and NaN where a label is missing. `survival.py` describes its own.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ class Link:
 
     name: str
     inverse: Callable[[np.ndarray], np.ndarray]  # over the last axis; may overwrite its argument
-    torch_inverse: Callable[[Any], Any]
+    torch_inverse: Callable[[Any], Any] = field(compare=False)
     to_onnx: Callable[[Any, str, int], str] = field(compare=False)  # (graph, outputs, their number)
     # For reasons, unless the inverse takes each output alone or is the softmax.
     slopes: Callable[..., np.ndarray] | None = None
@@ -62,10 +63,6 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
     return logits
 
 
-def _torch_softmax(logits: Any) -> Any:
-    return logits.softmax(-1)
-
-
 def _exp(outputs: np.ndarray) -> np.ndarray:
     return np.exp(outputs.clip(-LARGEST_LOG, LARGEST_LOG))
 
@@ -78,14 +75,12 @@ def _sigmoid(logits: np.ndarray) -> np.ndarray:
     return 1 / (1 + _exp(-logits))
 
 
-def _torch_sigmoid(logits: Any) -> Any:
-    return logits.sigmoid()
-
-
 IDENTITY = Link("identity", _unchanged, _unchanged, partial(_in_onnx, "Identity"))
-MULTINOMIAL_LOGIT = Link("softmax", _softmax, _torch_softmax, partial(_in_onnx, "Softmax"))
+MULTINOMIAL_LOGIT = Link(
+    "softmax", _softmax, methodcaller("softmax", -1), partial(_in_onnx, "Softmax")
+)
 LOG = Link("log", _exp, _torch_exp, partial(_in_onnx, "Exp"))
-LOGIT = Link("sigmoid", _sigmoid, _torch_sigmoid, partial(_in_onnx, "Sigmoid"))
+LOGIT = Link("sigmoid", _sigmoid, methodcaller("sigmoid"), partial(_in_onnx, "Sigmoid"))
 HAZARDS = Link(
     "hazards", survival.predict, survival.torch_predict, survival.onnx_predict, survival.slopes
 )

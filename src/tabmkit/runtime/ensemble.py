@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tabmkit.backends.native import core as native
-from tabmkit.backends.native.network import NATIVE_EMBEDDINGS, native_forward
 from tabmkit.features.encoder import Encoder, Inputs
 from tabmkit.network import forward
 from tabmkit.objectives.head import Head
@@ -103,7 +102,7 @@ class NativeForward:
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.encoder = NativeEncoder(pipeline.encoder)
-        self.forward = native_forward(pipeline.network, str(native.choose_isa()))
+        self.forward = native.native_forward(pipeline.network, str(native.choose_isa()))
 
     def __call__(self, table: TypedTable) -> np.ndarray:
         return self.forward(*self.encoder.transform(table))
@@ -111,7 +110,9 @@ class NativeForward:
 
 def cpu_kernel(pipeline: Pipeline, dtype: type[np.floating] = np.float32) -> Forward:
     # The core sums in one order whatever the batch, so it needs no double precision.
-    is_native = dtype is np.float32 or pipeline.network.spec.embedding.kind in NATIVE_EMBEDDINGS
+    is_native = (
+        dtype is np.float32 or pipeline.network.spec.embedding.kind in native.NATIVE_EMBEDDINGS
+    )
     if is_native and native.core is not None:
         return NativeForward(pipeline)
     kernel = forward.Forward(pipeline.network, dtype)

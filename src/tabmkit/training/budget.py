@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, replace
 from typing import Self
 
-from tabmkit.backends.process_group import SINGLE_PROCESS, ProcessGroup
+from tabmkit.backends.interface import SINGLE_PROCESS, ProcessGroup
 
 
 @dataclass(frozen=True)

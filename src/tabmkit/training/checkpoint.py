@@ -11,7 +11,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from tabmkit.atomic import atomic_path
-from tabmkit.backends.process_group import ProcessGroup
+from tabmkit.backends.interface import ProcessGroup
 from tabmkit.network.parameters import Weights
 
 LONGEST_WAIT_SECONDS = 60

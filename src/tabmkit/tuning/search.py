@@ -13,12 +13,10 @@ from tabmkit.fitting.bagging import Bag, Blend, OnEpoch, train_bag
 from tabmkit.fitting.blending import Estimate
 from tabmkit.fitting.dataset import Dataset
 from tabmkit.fitting.model import prepare
-from tabmkit.fitting.options import FitOptions
-from tabmkit.fitting.plan import Plan
+from tabmkit.fitting.plan import FitOptions, Plan
 from tabmkit.fitting.presets import Config
 from tabmkit.fitting.progress import Monitor
-from tabmkit.fitting.resources import Resources
-from tabmkit.fitting.workers import Task, Workers, open_workers
+from tabmkit.fitting.workers import Resources, Task, Workers, open_workers
 from tabmkit.runtime import Predictor
 from tabmkit.training.budget import Budget
 from tabmkit.training.loop import Epoch

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from tabmkit.backends.interface import Backend, EncodedRows, Step
-from tabmkit.backends.native.core import core
-from tabmkit.backends.native.network import NativeLayout, NativeNetwork
+from tabmkit.backends.native.core import NativeLayout, NativeNetwork, core
 from tabmkit.backends.settings import MUON_ROUNDS, TrainingSettings
 from tabmkit.network.parameters import Weights
 from tabmkit.network.spec import Network

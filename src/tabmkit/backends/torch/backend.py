@@ -5,8 +5,7 @@ from contextlib import closing, contextmanager
 
 import torch
 
-from tabmkit.backends.interface import Backend, EncodedRows, Step
-from tabmkit.backends.process_group import ProcessGroup
+from tabmkit.backends.interface import Backend, EncodedRows, ProcessGroup, Step
 from tabmkit.backends.settings import TrainingSettings
 from tabmkit.backends.torch.devices import choose_device, choose_dtype, running_on, seeded, turn
 from tabmkit.backends.torch.folded import FoldedStep

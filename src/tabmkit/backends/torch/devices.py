@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from tabmkit.backends.process_group import is_distributed
+from tabmkit.backends.interface import is_distributed
 from tabmkit.threads import count_threads
 
 # A GPU's matrix units need rows whose length is a multiple of this.

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
-from tabmkit.backends.process_group import SWITCH_VARIABLE, ProcessGroup
+from tabmkit.backends.interface import SWITCH_VARIABLE, ProcessGroup
 
 T = TypeVar("T")
 

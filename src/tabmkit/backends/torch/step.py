@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tabmkit.backends.interface import EncodedRows, Step
-from tabmkit.backends.process_group import SINGLE_PROCESS, ProcessGroup
+from tabmkit.backends.interface import SINGLE_PROCESS, EncodedRows, ProcessGroup, Step
 from tabmkit.backends.settings import TrainingSettings
 from tabmkit.backends.torch.losses import combine, loss_function, per_member
 from tabmkit.backends.torch.optimizer import Optimizer

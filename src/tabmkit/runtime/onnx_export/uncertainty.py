@@ -37,20 +37,16 @@ def add_intervals(
     else:
         squares = []
         for pipeline, own in zip(model.parts, members, strict=True):
-            own, weights = (
-                apply_offsets(g, own, model, typed),
-                pipeline.member_weights[:, None, None],
-            )
+            own = apply_offsets(g, own, model, typed)
+            weights = pipeline.member_weights[:, None, None]
             mean = g("ReduceSum", g("Mul", own, weights / (weights.sum() or 1)), [0])
             squares.append(g("Mul", g("Pow", g("Sub", own, mean), 2.0), weights))
         variance = g("ReduceSum", g("Concat", *squares, axis=0), [0], keepdims=0)
         centre, spread = average, g("Sqrt", variance)
     if trend := model.schema.trend:
         spread = usual_error(g, trend, typed)
-    columns, scales = (
-        [*typed["numbers"], *(g.cast(code, np.float64) for code in typed["codes"])],
-        [],
-    )
+    columns = [*typed["numbers"], *(g.cast(code, np.float64) for code in typed["codes"])]
+    scales = []
     for at, noise in enumerate(model.calibration.noise):
         first = [g("Gather", each, at, axis=1) for each in (spread, centre)]
         scales.append(_scale(g, noise, g.stack(first[:1]), g.stack(first + columns)))

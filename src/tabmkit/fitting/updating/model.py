@@ -5,22 +5,27 @@ a fresh fit, which nothing beats. Given only new rows, the old weights hold thei
 rows that are absent.
 """
 
-import math
 import warnings
 from dataclasses import asdict, fields, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tabmkit.backends.process_group import is_distributed
-from tabmkit.fitting.assembly import assemble, updated_profile, validated_networks
-from tabmkit.fitting.bagging import Bag, Blend, averaged, fold_seed
-from tabmkit.fitting.calibration import rescaled, usual_error
+from tabmkit.backends.interface import is_distributed
+from tabmkit.fitting.assembly import held_out_prediction
+from tabmkit.fitting.bagging import Blend, fold_seed
+from tabmkit.fitting.calibration import usual_error
 from tabmkit.fitting.dataset import Dataset, Sample, by_name, read_dataset
-from tabmkit.fitting.driver import Job, Trained, train_network
-from tabmkit.fitting.forward import as_forecast
-from tabmkit.fitting.lineage import (
+from tabmkit.fitting.driver import Job
+from tabmkit.fitting.model import fit_model
+from tabmkit.fitting.phases import UPDATE, training_rows
+from tabmkit.fitting.plan import FitOptions, Plan
+from tabmkit.fitting.presets import Config
+from tabmkit.fitting.scoring import choose_metric, model_metric
+from tabmkit.fitting.trend import continued
+from tabmkit.fitting.updating.carry import with_old_background, with_old_profile
+from tabmkit.fitting.updating.further import train_further
+from tabmkit.fitting.updating.lineage import (
     LEAST_HELD_OUT,
     Lineage,
     certainly_new,
@@ -28,20 +33,9 @@ from tabmkit.fitting.lineage import (
     hold_out,
     joined_sketches,
 )
-from tabmkit.fitting.model import fit_model
-from tabmkit.fitting.options import FitOptions
-from tabmkit.fitting.phases import UPDATE, training_rows
-from tabmkit.fitting.plan import Plan
-from tabmkit.fitting.presets import Config
-from tabmkit.fitting.progress import Monitor
-from tabmkit.fitting.resources import Resources, choose_resources
-from tabmkit.fitting.scoring import choose_metric, model_metric
-from tabmkit.fitting.trend import continued
-from tabmkit.fitting.workers import Task, open_workers
 from tabmkit.io.frames import as_frame
-from tabmkit.network.spec import Network
 from tabmkit.objectives.objective import LOG, Objective, get_objective, log_scaling
-from tabmkit.runtime import Predictor, carry
+from tabmkit.runtime import Predictor
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables.new_levels import without_new_levels
 from tabmkit.tables.profile import fit_fences
@@ -52,7 +46,6 @@ LEAST_LEFT_OUT = 0.1
 # A fresh fit pays from this many rows for each old one, or from this error on the new rows over
 # that on old ones which it had not seen.
 MOST_GROWTH, MOST_ERROR_RATIO = 1.25, 1.1
-LEAST_ROWS_FOR_INTERVALS, MOST_ROWS_TO_SETTLE = 200, 1000
 
 
 def update_model(
@@ -94,7 +87,7 @@ def update_model(
         model, plan, blend = fit_model(dataset, _as_fitted(old, config, options), budget)
         kept = {name: model.metadata[name] for name in ("config", "unseen_error")}
     else:
-        (model, blend), kept = _train_further(old, plan, config, jobs, options, budget), {}
+        (model, blend), kept = train_further(old, plan, config, jobs, options, budget), {}
     if blend.stopped_by == "interrupt":
         raise KeyboardInterrupt
 
@@ -115,7 +108,7 @@ def update_model(
         }
     )
     model = replace(model, metadata=metadata, decision_threshold=old.decision_threshold)
-    model = updated_profile(carry.updated(model, old, left_out), old, dataset, left_out)
+    model = with_old_profile(with_old_background(model, old, left_out), old, dataset, left_out)
     if not left_out:
         fences = fit_fences(model.schema.columns, sample.table)
         model = replace(model, schema=replace(model.schema, fences=fences))
@@ -150,76 +143,6 @@ def _as_fitted(old: Predictor, config: Config, options: FitOptions) -> FitOption
     return replace(options, preset=preset.replace("best", "default"), overrides=overrides)
 
 
-def _train_further(
-    old: Predictor, plan: Plan, config: Config, jobs: list[Job], options: FitOptions, budget: Budget
-) -> tuple[Predictor, Blend]:
-    dataset, monitor = plan.dataset, Monitor(plan.metric, budget, 0)
-    chosen = choose_resources(options, dataset, config)
-    with open_workers(options, dataset, jobs[0].config, chosen) as (workers, resources):
-        tasks = (
-            Task(
-                number,
-                partial(_update_network, job=jobs.pop(0)),
-                budget.share(math.ceil((config.n_bags - number) / workers.size)),
-                partial(monitor.on_epoch, config, 0),
-            )
-            for number in range(config.n_bags)
-        )
-        trained = {number: finish() for number, finish in workers.run(tasks, plan, resources)}
-    shares = np.array([part.member_weights.sum() for part in old.parts])
-    is_interrupted = any(each.outcome.stopped_by == "interrupt" for each in trained.values())
-    blend = Blend.of(Bag(config, trained, shares, averaged(plan, trained, shares), is_interrupted))
-    model, rows = assemble(plan, blend, monitor, {}), dataset.validation_rows(plan.folds[0])
-    is_unseen = dataset.validation is not None or bool(certainly_new(old, rows).all())
-    if old.schema.trend and old.calibration:  # Its errors need the rows of a longer history.
-        model, is_unseen = replace(model, schema=dataset.schema), False
-    if old.calibration is None or (is_unseen and len(rows) >= LEAST_ROWS_FOR_INTERVALS):
-        return model, blend
-    n_old, n_new = old.schema.n_numbers, dataset.schema.n_numbers
-    noise = tuple(each.with_more_numbers(n_old, n_new) for each in old.calibration.noise)
-    kept = replace(model, calibration=replace(old.calibration, guaranteed=False, noise=noise))
-    return rescaled(
-        kept, validated_networks(plan, blend)[0].predictor, rows
-    ) if is_unseen else kept, blend
-
-
-def _update_network(plan: Plan, resources: Resources, *, job: Job, **given: Any) -> Trained:
-    """Its members keep their weights, and it moves no further than the given rows' share."""
-    assert job.old is not None
-    trained, sample = train_network(plan, resources, job, **given), plan.dataset.sample
-    shares = job.old.member_weights
-    shares = shares / shares.sum() if shares.any() else trained.pipeline.member_weights
-    table = sample.table.take(slice(None, None, math.ceil(len(sample) / MOST_ROWS_TO_SETTLE)))
-
-    def settled(pipeline: Pipeline | None) -> Pipeline:
-        assert pipeline is not None
-        pipeline = replace(pipeline, member_weights=shares)
-        if (start := trained.start) is None:
-            return pipeline
-
-        def part_way(step: float) -> Pipeline:
-            ends = pipeline.network.weights
-            weights = {
-                name: a + np.float32(step) * (ends[name] - a) for name, a in start.weights.items()
-            }
-            return replace(pipeline, network=Network(start.spec, weights))
-
-        def distance(step: float) -> float:
-            return np.abs(plan.predictor([part_way(step)]).average_output(table) - origin).mean()
-
-        # The share is of the way that predictions move, which saturate where weights do not.
-        origin, step = plan.predictor([part_way(0)]).average_output(table), 1 - plan.left_out
-        wanted = step * distance(1)
-        for _ in range(3):
-            step = min(step * wanted / (distance(step) or math.inf), 1)
-        return part_way(step)
-
-    validated, held_out = settled(trained.validated), plan.dataset.validation_rows(job.fold)
-    final = validated if trained.pipeline is trained.validated else settled(trained.pipeline)
-    prediction = plan.predictor([validated]).average_output(held_out.table)
-    return replace(trained, pipeline=final, validated=validated, prediction=prediction, start=None)
-
-
 def _honest_scores(old: Predictor, plan: Plan, blend: Blend, is_new: np.ndarray) -> dict[str, Any]:
     """On the validation rows that neither model has trained on."""
     is_known = ~np.isnan(blend.prediction[:, 0])
@@ -228,13 +151,10 @@ def _honest_scores(old: Predictor, plan: Plan, blend: Blend, is_new: np.ndarray)
         is_known &= is_known.sum() >= LEAST_HELD_OUT
     scores: dict[str, Any] = dict.fromkeys(("validation_score", "baseline_score", "previous_score"))
     if is_known.any():
-        sample, rows = plan.dataset.sample, plan.dataset.held_out.take(plan.validated[is_known])
-        constant = plan.objective.constant_prediction(
-            sample.y, sample.weights, plan.dataset.target.n_outputs
-        )
+        rows = plan.dataset.held_out.take(plan.validated[is_known])
         predictions = (
-            as_forecast(plan, blend.prediction)[is_known],
-            np.tile(constant, (len(rows), 1)),
+            held_out_prediction(plan, blend)[is_known],
+            np.tile(plan.constant_prediction(), (len(rows), 1)),
             _before(old, rows),
         )
         scores = {
