@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tabmkit.backends.native import core as native
-from tabmkit.features.encoder import Encoder, Inputs
+from tabmkit.features.encoder import Encoder
 from tabmkit.network import forward
 from tabmkit.objectives.head import Head
 from tabmkit.objectives.objective import LOG, Objective
@@ -46,7 +46,7 @@ class Ensemble:
 
     def summarise(self, table: TypedTable, summary: Summary) -> np.ndarray:
         """`summary(members, rows)` of each chunk of rows, so that memory stays bounded."""
-        if len(table) <= self.chunk_rows:
+        if len(table.numbers) <= self.chunk_rows:
             return summary(self._members(table), table)
         template = self.summarise(table.take(slice(0)), summary)
         result = np.empty((len(table), *template.shape[1:]), template.dtype)
@@ -63,7 +63,7 @@ class Ensemble:
 
     def _members(self, table: TypedTable) -> np.ndarray:
         """Probabilities or target units, float64 (rows, members, outputs)."""
-        if len(table) == 0:
+        if len(table.numbers) == 0:
             return np.empty((0, *self.scale.shape))
         outputs = [kernel(table) for kernel in self.kernels]
         members = np.concatenate(outputs, axis=1, dtype=np.float64)
@@ -88,13 +88,13 @@ class NativeEncoder:
         self.n_numeric = encoder.n_numeric - sum(feature.width for feature in self.others)
         self.n_categorical = sum(f.add_to_core(self.compiled) for f in encoder.giving("one_hot"))
 
-    def transform(self, table: TypedTable) -> Inputs:
+    def transform(self, table: TypedTable) -> tuple[np.ndarray, np.ndarray]:
         numeric = np.empty((len(table.numbers), self.n_numeric), np.float32)
         categorical = np.empty((len(numeric), self.n_categorical), np.int32)
         self.compiled.transform(table.numbers, table.codes, numeric, categorical)
         if self.others:
             numeric = np.hstack([numeric, *(f.transform(table) for f in self.others)], dtype="f4")
-        return Inputs(numeric, categorical)
+        return numeric, categorical
 
 
 class NativeForward:

@@ -13,6 +13,8 @@ from tabmkit.network.spec import Network, NetworkSpec
 
 ISA_VARIABLE = "TABMKIT_ISA"
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512", "avx512-bf16")
+ALIGNMENT = 64  # bytes in a cache line
+NATIVE_EMBEDDINGS = ("none", "piecewise", "cosine")
 
 core: Any
 try:
@@ -21,8 +23,6 @@ except ModuleNotFoundError:
     core, why_missing = None, "it was installed without a C++17 compiler (GCC or Clang)"
 except ImportError as error:
     core, why_missing = None, f"its compiled module does not load ({error})"
-ALIGNMENT = 64  # bytes in a cache line
-NATIVE_EMBEDDINGS = ("none", "piecewise", "cosine")
 
 
 def choose_isa(precision: str = "float32") -> str | None:
@@ -98,7 +98,7 @@ class NativeNetwork:
     """Computes with `values` in place. After changing them, call `refresh`."""
 
     def __init__(self, layout: NativeLayout, values: np.ndarray, isa: str) -> None:
-        self.layout, self.values = layout, values
+        self.values, self.k, self.d_out = values, layout.spec.k, layout.spec.d_out
         self.compiled = core.Network(layout.compiled, values, isa)
 
     def refresh(self) -> None:
@@ -106,10 +106,9 @@ class NativeNetwork:
 
     def predict(self, numeric: np.ndarray, codes: np.ndarray, pool: Any = None) -> np.ndarray:
         """The members' raw outputs, float32 (rows, k, d_out). Threads may call it at once."""
-        k, d_out = self.layout.spec.k, self.layout.spec.d_out
-        outputs = np.empty((len(numeric), k * d_out), np.float32)
+        outputs = np.empty((len(numeric), self.k * self.d_out), np.float32)
         self.compiled.predict(numeric, codes, outputs, pool)
-        return outputs.reshape(-1, k, d_out)
+        return outputs.reshape(-1, self.k, self.d_out)
 
 
 def native_forward(network: Network, isa: str) -> Any:
