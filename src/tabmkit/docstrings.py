@@ -98,8 +98,8 @@ precision : {"auto", "float32", "bfloat16"}, default="auto"
     The precision of matrix products in training. "auto" is bfloat16 where that is faster.
     Weights are always kept in float32.
 n_jobs : int, default=None
-    The number of threads for training, at most the cores that the process may use. None is the
-    physical cores, or the limit of OMP_NUM_THREADS, and -1 is every core.
+    The number of threads, at most the cores that the process may use. None is the physical cores,
+    or the limit of OMP_NUM_THREADS, and -1 is every core.
 random_state : int or RandomState, default=None
     One seed gives one model on the same kind of processor, unless a time limit cuts training
     short. Where PyTorch trains, the number of threads must be the same too.

@@ -11,7 +11,7 @@ from typing import Any
 
 # Below this, starting threads takes longer than they save.
 LEAST_SHARED_CELLS = 2**20
-SLICE_CELLS = 2**18  # fit a core's cache
+SLICE_CELLS = 2**17  # fit a core's cache
 
 # BLAS has one thread count per process, so only one call at a time may borrow it.
 _borrowing = Lock()

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tabmkit.threads import LEAST_SHARED_CELLS, run_in_slices
+from tabmkit.threads import run_in_slices
 
 UNSEEN = -1
 # What infinity becomes: beyond any real value, yet its square is still finite.
 HUGE = 1e150
+_MANY_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,10 @@ class TypedTable:
 
 def _take(values: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
     """Many rows are taken column by column, in which order a table that was read is stored."""
-    is_large = values.size >= LEAST_SHARED_CELLS and values.flags.f_contiguous
-    if not is_large or isinstance(rows, slice) or np.asarray(rows).dtype == bool:
+    if isinstance(rows, slice) or len(rows) < _MANY_ROWS or not values.flags.f_contiguous:
         return values[rows]
-    taken = np.empty((len(rows), values.shape[1]), values.dtype, order="F")
-
-    def take(columns: slice) -> None:
-        taken.T[columns] = values.T[columns].take(rows, axis=1)
-
-    run_in_slices(take, values.shape[1], len(rows))
-    return taken
+    # Checked once, since a `take` that checks them writes to a copy first.
+    rows = np.arange(len(values))[rows]
+    taken = np.empty((values.shape[1], len(rows)), values.dtype)
+    run_in_slices(lambda at: values.T[at].take(rows, 1, taken[at], "clip"), *taken.shape)
+    return taken.T

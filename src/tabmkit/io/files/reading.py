@@ -104,24 +104,28 @@ class TableFiles:
         self.from_folders: set[str] = set()  # the columns that the files themselves lack
         self.encoding, self.decimal, self.day_first = encoding, decimal, day_first
         self.weights = ""  # if set, the name of a column for the weights of ARFF rows
+        self.delimiter, self.is_untyped = "", False  # of the file that was opened last
         self.labels: list[str] = []
         self.starts: list[int] = []  # how many rows come before each file
 
     def batches(self) -> Generator[pa.Table, None, None]:
         """At least one from each file, with text left as text."""
         self.labels, self.starts, n_rows = [], [], 0
-        columns = SameColumns()
+        columns = None
         for source, partition in zip(self.sources, self.partitions, strict=True):
             # Windows cannot remove a temporary copy while its reader has it open.
             with open_source(source, self.encoding) as file, closing(self._read(file)) as batches:
                 self.is_untyped = file.format in _UNTYPED
                 self.labels.append(file.label)
                 self.starts.append(n_rows)
+                kind = f"text separated by {self.delimiter!r}" if self.delimiter else file.format
                 for batch in batches:
                     n_rows += batch.num_rows
                     batch = self._with_partition(batch, partition)
-                    is_alone = len(self.sources) == 1
-                    yield batch if is_alone else columns.conform(batch, file, self.delimiter)
+                    if len(self.sources) > 1:
+                        columns = columns or SameColumns(batch, file.label, kind)
+                        batch = columns.conform(batch, file.label, kind)
+                    yield batch
 
     def annotated_batches(self) -> Generator[pa.Table, None, None]:
         """As `read_batches` describes them."""

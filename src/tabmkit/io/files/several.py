@@ -4,7 +4,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from tabmkit.io.files.sources import Source
 from tabmkit.io.names import listing, locate
 from tabmkit.io.spelling import fold
 
@@ -43,28 +42,23 @@ def joined(batches: list[pa.Table]) -> pa.Table:
 class SameColumns:
     """Gives batches the first file's names and order, or refuses their file by name."""
 
-    def __init__(self) -> None:
-        self.first: Source | None = None
+    def __init__(self, first: pa.Table, label: str, kind: str) -> None:
+        self.label, self.kind = label, kind
+        self.types = dict.fromkeys(first.column_names, pa.null())
 
-    def conform(self, batch: pa.Table, file: Source, delimiter: str) -> pa.Table:
-        kind = f"text separated by {delimiter!r}" if delimiter else file.format
-        if self.first is None:
-            self.first, self.kind = file, kind
-            self.types = dict.fromkeys(batch.column_names, pa.null())
+    def conform(self, batch: pa.Table, label: str, kind: str) -> pa.Table:
         if kind != self.kind:
             # The delimiter is evidence of the decimal mark, which must be one for all.
             raise ValueError(
-                f"{file.label} is {kind}, but {self.first.label} is {self.kind}. Save all files "
+                f"{label} is {kind}, but {self.label} is {self.kind}. Save all files "
                 "in the same way."
             )
         names = list(self.types)
-        columns = batch.select(self._positions(batch.column_names, file)).columns
-        return pa.table(
-            [self._typed(*each, file) for each in zip(names, columns, strict=True)], names
-        )
+        columns = batch.select(self._positions(batch.column_names, label)).columns
+        typed = [self._typed(*each, label) for each in zip(names, columns, strict=True)]
+        return pa.table(typed, names)
 
-    def _positions(self, names: list[str], file: Source) -> list[int]:
-        assert self.first is not None
+    def _positions(self, names: list[str], label: str) -> list[int]:
         wanted, present = set(map(fold, self.types)), set(map(fold, names))
         lacking = [name for name in self.types if fold(name) not in present]
         extra = [name for name in names if fold(name) not in wanted]
@@ -72,12 +66,12 @@ class SameColumns:
             differences = {"lacks": lacking, "adds": extra}
             found = [f"{how} {listing(some)}" for how, some in differences.items() if some]
             raise ValueError(
-                f"{file.label} has other columns than {self.first.label}: it "
+                f"{label} has other columns than {self.label}: it "
                 f"{' and '.join(found) or 'repeats one'}. Correct the file, or leave it out."
             )
         return locate(list(self.types), names)
 
-    def _typed(self, name: str, column: Any, file: Source) -> Any:
+    def _typed(self, name: str, column: Any, label: str) -> Any:
         if column.null_count == len(column):
             return pa.nulls(len(column))  # Writers give an empty column any type they like.
         if column.type != self.types[name]:
@@ -86,7 +80,7 @@ class SameColumns:
                 self.types[name] = pa.unify_schemas(schemas, promote_options="permissive")[0].type
             except pa.ArrowException:
                 raise ValueError(
-                    f"Column {name!r} holds {column.type} in {file.label}, but {self.types[name]} "
+                    f"Column {name!r} holds {column.type} in {label}, but {self.types[name]} "
                     "in the files before it. Give it one type in all files."
                 ) from None
         return column

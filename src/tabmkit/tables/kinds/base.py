@@ -188,8 +188,9 @@ def parsable(
 
     `is_present` tells a value from a missing one, and raises `Unreadable` for a stray word.
     """
-    parsed, strays = [], []
-    n_parsed_rows = n_stray_rows = 0
+    parsed, gaps = [], set()
+    n_parsed_rows = n_stray_rows = n_strays = 0
+    limits = (0.1, 0.5)  # the share of stray rows, where values repeat and where they rarely do
     for value, count in zip(cells.values, cells.counts.tolist(), strict=True):
         try:
             if not is_present(value):
@@ -197,22 +198,21 @@ def parsable(
         except Ambiguous:
             pass
         except Unreadable:
-            strays.append(value)
-            n_stray_rows += count
-            if len(strays) > _MOST_STRAY_WORDS:
+            gaps.add(level_of(value))
+            n_stray_rows, n_strays = n_stray_rows + count, n_strays + 1
+            limits = limits if len(gaps) <= 3 else (0.002, 0.05)
+            if n_strays > _MOST_STRAY_WORDS or n_stray_rows / len(cells.index) > max(limits):
                 return None
             continue
         parsed.append(value)
         n_parsed_rows += count
-    gaps = tuple(sorted(set(map(level_of, strays))))
     rarely_repeats = len(parsed) > n_parsed_rows / 2
     # Sizes such as 2, 3, "5more" and diagnoses such as 250.1, "V57" are categories.
-    if not parsed or (strays and len(parsed) <= (4 if rarely_repeats else 10)):
+    if not parsed or (gaps and len(parsed) <= (4 if rarely_repeats else 10)):
         return None
-    limits = (0.1, 0.5) if len(gaps) <= 3 else (0.002, 0.05)
     if n_stray_rows / (n_stray_rows + n_parsed_rows) > limits[rarely_repeats]:
         return None
-    return [value for value in parsed if isinstance(value, str)], gaps
+    return [value for value in parsed if isinstance(value, str)], tuple(sorted(gaps))
 
 
 def first_evidence(find: Callable[[list[str]], set[Any]], texts: list[str]) -> set[Any]:
