@@ -18,6 +18,7 @@ from tabmkit.fitting.plan import holdout
 from tabmkit.fitting.scoring import choose_metric
 from tabmkit.io.names import nearest
 from tabmkit.io.spelling import as_python
+from tabmkit.threads import using_threads
 from tabmkit.training.budget import Budget
 
 
@@ -100,18 +101,19 @@ class Baseline(BaseEstimator):
         # A search grid hands out NumPy scalars, which the libraries take only in some places.
         settings = {name: as_python(v) for name, v in (self._defaults() | self._settings).items()}
         common = {name: settings.pop(name) for name in COMMON}
-        dataset = read_dataset(
-            X,
-            y,
-            self._task,
-            sample_weight=sample_weight,
-            X_val=X_val,
-            y_val=y_val,
-            sample_weight_val=sample_weight_val,
-            groups=groups,
-            times=times,
-            categorical_features=common["categorical_features"],
-        )
+        with using_threads(common["n_jobs"]):
+            dataset = read_dataset(
+                X,
+                y,
+                self._task,
+                sample_weight=sample_weight,
+                X_val=X_val,
+                y_val=y_val,
+                sample_weight_val=sample_weight_val,
+                groups=groups,
+                times=times,
+                categorical_features=common["categorical_features"],
+            )
         if len(dataset.target.names) > 1:
             raise ValueError(f"{self.name} takes a single target. Fit one model for each.")
         if self._task == "regression" and not dataset.target.is_vector:

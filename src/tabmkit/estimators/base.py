@@ -27,6 +27,7 @@ from tabmkit.runtime.correction import outdated
 from tabmkit.tables.labels import plain_labels
 from tabmkit.tables.schema import declared_names
 from tabmkit.tables.target import classifier_task
+from tabmkit.threads import using_threads
 from tabmkit.training.budget import Budget
 
 if TYPE_CHECKING:
@@ -244,11 +245,12 @@ class TabMEstimator(FittedMixin, BaseEstimator):
     def _update(self, X: Any, y: Any, given: dict[str, Any]) -> Self:
         old, options, budget = self._predictor(), self._options(), Budget.start(self.time_limit)
         given = given | {"class_weight": self.class_weight, "min_support": self.min_support}
-        updated = update_model(old, X, y, given, options, budget)
+        with using_threads(self.n_jobs):
+            updated = update_model(old, X, y, given, options, budget)
         return self._with_new_networks(outdated(updated, is_retrained=True))
 
     def _fit_labelled(self, rows: "Labelled", clock: Budget, callback: Any = None) -> Self:
-        with rows.cells_located():
+        with using_threads(self.n_jobs), rows.cells_located():
             return self._fit(rows.X, rows.y, rows.given, clock, callback)
 
     def _fit(
