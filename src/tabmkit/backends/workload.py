@@ -39,11 +39,8 @@ class Workload:
 
     @property
     def multiply_adds(self) -> int:
-        network = self.network
-        d_in = self.n_numeric * network.d_embedding + len(self.cardinalities)
-        d_all = d_in + (network.n_blocks - 1) * network.d_block + self.d_out
-        # Forward, and twice that back.
-        return 3 * network.k * network.d_block * d_all * self.batch_size * self.n_steps
+        forward = self.network.multiply_adds(self.n_numeric, len(self.cardinalities), self.d_out)
+        return 3 * forward * self.batch_size * self.n_steps  # and twice that back
 
     def seconds_on(self, backend: Backend) -> float:
         rng, size = np.random.default_rng(0), self.batch_size

@@ -1,9 +1,7 @@
 """The arguments and the `fit` that classifier and regressor share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import wraps
-from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
@@ -12,7 +10,7 @@ from sklearn.utils import Tags
 
 from tabmkit.docstrings import with_sections
 from tabmkit.estimators.catboost_names import refuse_catboost_names
-from tabmkit.estimators.constraints import CONSTRAINTS, PLACES, SETTINGS
+from tabmkit.estimators.constraints import CONSTRAINTS, PLACES, SETTINGS, Arguments
 from tabmkit.estimators.fitted import FittedMixin
 from tabmkit.fitting.assembly import out_of_fold
 from tabmkit.fitting.dataset import Dataset, read_dataset
@@ -48,54 +46,10 @@ def _explaining_catboost_names(method: Method) -> Method:
     return cast(Method, explaining)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class TabMEstimator(FittedMixin, BaseEstimator):
-    """The constructor only stores these arguments, which the subclasses' docstrings describe."""
-
+class TabMEstimator(Arguments, FittedMixin, BaseEstimator):
     _task: ClassVar[str]
     _parameter_constraints = CONSTRAINTS
-
-    preset: str = "default"
-    variant: str | None = None
-    k: int | None = None
-    n_blocks: int | None = None
-    d_block: int | None = None
-    dropout: float | None = None
-    numerical_transform: str | None = None
-    embedding: str | None = None
-    n_bins: int | None = None
-    d_embedding: int | None = None
-    n_frequencies: int | None = None
-    frequency_scale: float | None = None
-    share_batches: bool | None = None
-    optimizer: str | None = None
-    learning_rate: float | None = None
-    weight_decay: float | None = None
-    gradient_clip: float | None = None
-    batch_size: int | None = None
-    max_epochs: int | None = None
-    patience: int | None = None
-    n_bags: int | None = None
-    metric: str | Callable[..., float] | None = None
-    loss: str | Callable[..., Any] | None = None
-    categorical_features: Sequence[str | int] | None = None
-    class_weight: dict[Any, float] | str | None = None
-    validation_fraction: float | None = None
-    refit: bool | None = None
-    exposure: str | int | None = None
-    offset: str | int | None = None
-    monotonic_cst: dict[str, int] | Sequence[int] | None = None
-    time_limit: float | None = None
-    checkpoint_dir: str | PathLike[str] | None = None
-    ray_address: str | None = None
-    device: str = "auto"
-    precision: str = "auto"
-    n_jobs: int | None = None
-    random_state: int | np.random.RandomState | None = None
-    verbose: int = 0
-    category_statistics: bool | None = None
-    text_features: Sequence[str | int] | None = None
-    min_support: int = 3
+    __init__ = _explaining_catboost_names(Arguments.__init__)
 
     def set_params(self, **params: Any) -> Self:
         refuse_catboost_names(params, ValueError)
@@ -326,9 +280,6 @@ class TabMEstimator(FittedMixin, BaseEstimator):
         inputs = tags.input_tags
         inputs.allow_nan = inputs.sparse = inputs.string = True
         return tags
-
-
-TabMEstimator.__init__ = _explaining_catboost_names(TabMEstimator.__init__)  # type: ignore[method-assign]
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -27,13 +27,13 @@ if TYPE_CHECKING:
 # For fewer rows, copying the networks to a GPU takes longer than predicting on the CPU.
 LEAST_ROWS_FOR_GPU = 10_000
 
-Arguments = ParamSpec("Arguments")
+Given = ParamSpec("Given")
 Result = TypeVar("Result")
 
 
 def shared(
-    method: Callable[Concatenate[Predictor, Arguments], Result], *, may_use_gpu: bool = False
-) -> Callable[Concatenate[Any, Arguments], Result]:
+    method: Callable[Concatenate[Predictor, Given], Result], *, may_use_gpu: bool = False
+) -> Callable[Concatenate[Any, Given], Result]:
     """A method of `Predictor`, with its signature and its docstring, as an estimator's."""
 
     @wraps(method)

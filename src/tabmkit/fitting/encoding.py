@@ -38,7 +38,7 @@ T = TypeVar("T")
 
 def without_offsets(rows: Sample, offsets: Offsets, objective: Objective) -> Sample:
     """The rows as they would be at exposure 1 and offset 0, with the same best fit."""
-    if not offsets or objective.has_classes:
+    if not offsets:
         return rows
     if not offsets.multiplies(objective.link == LOG):
         return replace(rows, y=rows.y - offsets.shift(rows.table))
@@ -55,7 +55,8 @@ class Labeller:
     """What a loss is given for each row: its target, its weight and, with a head, its terms."""
 
     objective: Objective
-    offsets: Offsets
+    of_logits: Offsets
+    offsets: Offsets  # of the prediction
     ramps: Ramps
     scaling: Scaling
     mean_weight: float
@@ -64,17 +65,18 @@ class Labeller:
     def fit(
         cls, dataset: Dataset, train: Sample, objective: Objective, scaling: Scaling | None = None
     ) -> Self:
-        offsets = dataset.schema.offsets
+        of_logits, offsets = dataset.schema.offsets.split(objective)
         plain = without_offsets(train, offsets, objective)
         scaling = scaling or objective.fit_scaling(plain.y, plain.weights, dataset.target.n_outputs)
         if objective.is_unscaled and objective.link != LOG:
             objective = replace(objective, units=tuple(np.where(scaling[1], scaling[1], 1)))
         weights = (train if objective.is_unscaled else plain).weights
-        return cls(objective, offsets, Ramps(), scaling, 1.0 if weights is None else weights.mean())
+        mean_weight = 1.0 if weights is None else weights.mean()
+        return cls(objective, of_logits, offsets, Ramps(), scaling, mean_weight)
 
     def with_ramps(self, ramps: Ramps) -> Self:
         objective = self.objective
-        if objective.is_unscaled or (self.offsets and objective.has_classes) or len(ramps):
+        if objective.is_unscaled or self.of_logits or len(ramps):
             head = objective.head_for(len(self.scaling[0]), len(ramps))
             objective = replace(objective, head=head)
         return replace(self, objective=objective, ramps=ramps)
@@ -97,15 +99,13 @@ class Labeller:
         """float32 (rows, terms), which take the outputs to logits or scaled targets."""
         if (head := self.objective.head) is None:
             return np.empty((len(table), 0), np.float32)
-        if self.objective.has_classes:
-            shifts = self.offsets.shift(table)
-        terms = head.terms(0.0 if shifts is None else shifts, self.ramps.transform(table))
-        return terms.astype(np.float32)
+        shifts = self.of_logits.shift(table) if shifts is None else shifts
+        return head.terms(shifts, self.ramps.transform(table)).astype(np.float32)
 
     def unscale(self, outputs: np.ndarray, table: TypedTable) -> np.ndarray:
         """The members' mean probabilities or scaled targets -> the prediction."""
         y_pred = self.objective.unscale(outputs, *self.scaling)
-        if not self.offsets or self.objective.has_classes:
+        if not self.offsets:
             return y_pred
         return self.offsets.apply(y_pred, table, self.objective.link == LOG)
 

@@ -175,10 +175,8 @@ def holdout(dataset: Dataset, fraction: float, seed: int, most_rows: float = mat
 
 
 def _affordable_rows(dataset: Dataset, config: Config, seconds: float) -> float:
-    d_in = dataset.shape.n_numeric * config.d_embedding
-    widths = d_in + (config.n_blocks - 1) * config.d_block + dataset.n_classes
-    per_row = config.n_bags * config.k * config.d_block * max(widths, 1)
-    return VALIDATION_SHARE * seconds * MULTIPLY_ADDS_PER_SECOND / per_row
+    per_row = config.n_bags * config.multiply_adds(dataset.shape.n_numeric, 0, dataset.n_classes)
+    return VALIDATION_SHARE * seconds * MULTIPLY_ADDS_PER_SECOND / max(per_row, 1)
 
 
 def _by(dataset: Dataset, seed: int) -> dict[str, Any]:

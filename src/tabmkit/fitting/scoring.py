@@ -50,7 +50,7 @@ def choose_metric(
 
 def loss_metric(loss: Callable[..., Any], task: str, scaling: Scaling, device: str) -> Metric:
     require_torch("A function as the loss")
-    from tabmkit.backends.torch.scoring import mean_loss
+    from tabmkit.backends.torch.losses import mean_loss
 
     objective = get_objective(loss, task)
     score = partial(mean_loss, objective=objective, scaling=scaling, device=device)

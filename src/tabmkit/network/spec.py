@@ -40,6 +40,12 @@ class NetworkSettings:
         edges = fit_edges(numeric, self.n_bins, self.merges_slivers) if kind is Piecewise else ()
         return kind(m, self.d_embedding, self.n_frequencies, self.frequency_scale, edges)
 
+    def multiply_adds(self, n_numeric: int, n_categorical: int, d_out: int) -> int:
+        """Of one row's forward pass, as `NetworkSpec` counts them."""
+        return self.spec(
+            Embedding(n_numeric, self.d_embedding), [1] * n_categorical, d_out
+        ).multiply_adds
+
     def spec(self, embedding: Embedding, cardinalities: Sequence[int], d_out: int) -> "NetworkSpec":
         shape = self.variant, self.k, self.n_blocks, self.d_block
         return NetworkSpec(embedding, tuple(map(int, cardinalities)), d_out, *shape)

@@ -54,9 +54,9 @@ class Explainer:
         """A row holds `passes` activations at once. None shows progress on a terminal only."""
         width = max(part.network.k * part.network.spec.d_block for part in self.model.parts)
         size = max(1, TILE_VALUES // (width * passes))
-        starts = range(0, n_rows, size)
-        if progress is False or (progress is None and len(starts) < 2):
-            run_all(lambda start: fill(slice(start, start + size)), starts)
+        tiles = [slice(start, start + size) for start in range(0, n_rows, size)]
+        if progress is False or (progress is None and len(tiles) < 2):
+            run_all(fill, tiles)
             return
         from rich.console import Console
         from rich.progress import Progress
@@ -64,10 +64,10 @@ class Explainer:
         console = Console(stderr=True)
         is_off = not (progress or console.is_terminal or console.is_jupyter)
         with Progress(console=console, disable=is_off, redirect_stdout=False) as bar:
-            task = bar.add_task("Explaining", total=len(starts))
+            task = bar.add_task("Explaining", total=len(tiles))
 
-            def step(start: int) -> None:
-                fill(slice(start, start + size))
+            def step(rows: slice) -> None:
+                fill(rows)
                 bar.advance(task)
 
-            run_all(step, starts)
+            run_all(step, tiles)

@@ -35,9 +35,8 @@ class Ensemble:
         kernel: Callable[[Pipeline], Forward],
         most_rows: int = 0,
     ) -> None:
-        # A classifier's offset moves its logits, and a regressor's its prediction.
-        of_logits = offsets if objective.has_classes else Offsets()
-        self.objective, self.offsets = objective, None if of_logits or not offsets else offsets
+        of_logits, of_prediction = offsets.split(objective)
+        self.objective, self.offsets = objective, of_prediction or None
         self.kernels = [_with_head(kernel(each), each, objective, of_logits) for each in pipelines]
         sizes = [pipeline.network.k for pipeline in pipelines]
         self.scale = np.repeat([pipeline.target_scale for pipeline in pipelines], sizes, axis=0)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tabmkit.objectives.objective import Objective
 from tabmkit.tables.kinds.base import Column, refuse_rows
 from tabmkit.tables.kinds.offset import refuse_raw_sizes
 from tabmkit.tables.target import Target
@@ -23,6 +24,10 @@ class Offsets:
 
     def __bool__(self) -> bool:
         return bool(self.slots or self.trend)
+
+    def split(self, objective: Objective) -> tuple["Offsets", "Offsets"]:
+        """Those that move the logits, as a classifier's do, and those that move the prediction."""
+        return (self, Offsets()) if objective.has_classes else (Offsets(), self)
 
     def multiplies(self, is_log: bool) -> bool:
         """Whether the shift is a factor's logarithm, given whether the link is the log."""

@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-try:
+from tabmkit.extras import importing_extra
+
+with importing_extra("Exporting to ONNX needs the onnx package", "onnx"):
     import onnx
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "Exporting to ONNX needs the onnx package. Install it with: pip install onnx", name="onnx"
-    ) from error
 
 from tabmkit.atomic import atomic_path
 from tabmkit.runtime.model import Model
@@ -44,8 +42,8 @@ def write_onnx(
     described = (_add_labels if model.target.n_choices else _add_values)(g, average, model)
     props = {key: json.dumps(value) for key, value in described.items() if value not in (None, ())}
     onnx.helper.set_model_props(g.model, props)
-    if threshold is not None and model.target.classes is not None:
-        add_sets(g, average, len(model.target.classes), threshold)
+    if threshold is not None and model.objective.covers_with == "sets":
+        add_sets(g, average, model.target.n_classes, threshold)
     elif threshold is not None:
         add_intervals(g, model, members, average, typed, threshold)
     if unseen:

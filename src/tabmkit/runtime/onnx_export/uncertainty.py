@@ -5,8 +5,7 @@ import numpy as np
 from tabmkit.runtime.model import Model
 from tabmkit.runtime.noise import DEPTH, NoiseModel
 from tabmkit.runtime.onnx_export.graph import Graph, Typed, Value
-from tabmkit.runtime.onnx_export.terms import apply_offsets
-from tabmkit.runtime.onnx_export.trend import usual_error
+from tabmkit.runtime.onnx_export.terms import apply_offsets, usual_error
 from tabmkit.tables import UNSEEN
 
 
