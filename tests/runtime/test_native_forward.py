@@ -26,9 +26,10 @@ def test_matches_each_encoder(seed, without, draw_encoder):
     numbers[:2] = [[-1e308], [1e308]]
 
     for encoder in encoders:
-        inputs, expected = NativeEncoder(encoder).transform(table), encoder.transform(table)
-        assert_allclose(inputs.numeric, expected.numeric, atol=1e-7, strict=True)
-        assert_array_equal(inputs.categorical, expected.categorical, strict=True)
+        numeric, categorical = NativeEncoder(encoder).transform(table)
+        expected = encoder.transform(table)
+        assert_allclose(numeric, expected.numeric, atol=1e-7, strict=True)
+        assert_array_equal(categorical, expected.categorical, strict=True)
 
 
 def pipeline_of(network, m, cardinalities):
