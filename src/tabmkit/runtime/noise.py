@@ -15,7 +15,7 @@ from tabmkit.tables.typed import TypedTable
 DEPTH = 3
 N_MODEL_FEATURES = 2  # the spread and the centre, which come before the table's columns
 N_BINS = 16
-MAX_TREES, PATIENCE, LEARNING_RATE = 40, 4, 0.4
+MAX_TREES, PATIENCE, LEARNING_RATE = 45, 5, 1 / 3
 MAX_FEATURES = 24
 MAX_CANDIDATES = 256
 MIN_ROWS = 40
