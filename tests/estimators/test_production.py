@@ -201,6 +201,8 @@ def test_ranges_that_lie_close_together_keep_names_of_their_own(weighted, start)
 def test_catboosts_arguments_get_an_error_that_names_ours():
     with pytest.raises(TypeError, match=r"For iterations, use preset.*categorical_features"):
         TabMClassifier(iterations=500, cat_features=["a"])
+    with pytest.raises(TypeError, match="For embedding_features, use nothing"):
+        TabMClassifier(embedding_features=["a"])
     with pytest.raises(TypeError, match=r"For eval_set, use fit\(X, y, X_val"):
         TabMRegressor().fit(X, Y.rare, eval_set=(X_NEW, Y_NEW.rare))
     with pytest.raises(ValueError, match="For thread_count, use n_jobs"):

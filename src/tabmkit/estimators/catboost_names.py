@@ -5,6 +5,7 @@ from collections.abc import Iterable
 _SIZE = 'preset ("fast", "default" or "best")'
 OURS = {
     "cat_features": "the estimator's categorical_features; strings are categories without it",
+    "embedding_features": "nothing: a column of lists of numbers is an embedding",
     "eval_set": "fit(X, y, X_val=..., y_val=...)",
     "use_best_model": "nothing: the best epoch is always kept",
     "early_stopping_rounds": "the estimator's patience, in epochs",
