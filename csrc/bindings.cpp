@@ -157,8 +157,9 @@ void bind_prediction(nb::module_& module) {
     nb::class_<Encoder>(module, "Encoder")
         .def(nb::init<>())
         .def("add_curve",
-             [](Encoder& self, Index column, Doubles knots, Doubles values, double if_missing) {
-                 self.add(Curve{column, copied(knots), copied(values), if_missing});
+             [](Encoder& self, std::vector<Index> columns, Doubles knots, Doubles values,
+                double if_missing, double balance) {
+                 self.add(Curve{columns, copied(knots), copied(values), if_missing, balance});
              })
         .def("add_lookup",
              [](Encoder& self, std::vector<Index> columns, Array<const std::int64_t, 1> keys,
@@ -198,7 +199,7 @@ void bind_training(nb::module_& module) {
              "numeric"_a.noconvert(), "codes"_a.noconvert(), "classes"_a.noconvert() = nb::none(),
              "targets"_a.noconvert() = nb::none(), "weights"_a.noconvert() = nb::none());
     nb::class_<Treatment>(module, "Treatment")
-        .def(nb::init<float, Index>(), "weight_decay"_a, "muon_rows"_a);
+        .def(nb::init<float, Index, float>(), "muon_decay"_a, "muon_rows"_a, "adamw_decay"_a);
     nb::class_<OptimizerSettings>(module, "OptimizerSettings")
         .def(nb::init<std::vector<Treatment>, float, float, Index, std::vector<Round>, float>(),
              "treatments"_a, "learning_rate"_a, "gradient_clip"_a, "average_steps"_a,

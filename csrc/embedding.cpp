@@ -68,12 +68,17 @@ Embedding::Embedding(const Layout& layout, Span<const float> values, const Kerne
 // steps together, so that none waits for its last, and without branches, which would mispredict.
 void Embedding::find_bins(Span<const float> x, Span<Bin> bins) const {
     const Index most_bins = layout_.most_bins;
-    std::fill_n(bins.data, bins.size, 0);
-    for (Index n = most_bins; n > 1; n -= n / 2) {
-        const float* edges = left_edges_.data() + n / 2;
-        for (Index j = 0; j < x.size; j++, edges += most_bins)
-            bins[j] += (n / 2) & -Index(edges[bins[j]] <= x[j]);
-    }
+    const auto search = [&](Index first, auto count) {
+        const float* edges = left_edges_.data() + first * most_bins;
+        Index at[count] = {};
+        for (Index n = most_bins; n > 1; n -= n / 2)
+            for (Index j = 0; j < count; j++)
+                at[j] += (n / 2) & -Index(edges[j * most_bins + at[j] + n / 2] <= x[first + j]);
+        for (Index j = 0; j < count; j++) bins[first + j] = Bin(at[j]);
+    };
+    Index first = 0;
+    for (; first + 4 <= x.size; first += 4) search(first, std::integral_constant<Index, 4>{});
+    for (; first < x.size; first++) search(first, std::integral_constant<Index, 1>{});
 }
 
 Buffer Embedding::new_lines() const {

@@ -6,7 +6,7 @@ namespace tabmkit {
 namespace {
 
 // Columns are read one at a time, which is quick only while their rows stay in the cache.
-constexpr Index kBlockRows = 128;
+constexpr Index kBlockRows = 128, kTogether = 8;
 
 // The last of the first n values that is at most x, or the first if none is.
 template <class T>
@@ -16,14 +16,37 @@ Index last_at_most(const std::vector<T>& sorted, Index n, T x) {
     return at;
 }
 
-double follow(const Curve& curve, double x) {
-    const auto &knots = curve.knots, &values = curve.values;
-    if (std::isnan(x)) return curve.if_missing;
-    if (x <= knots.front()) return values.front();
-    if (x >= knots.back()) return values.back();
-    const Index i = last_at_most(knots, Index(knots.size()) - 1, x);
-    if (x == knots[i]) return values[i];  // even where the slope overflows
-    return (values[i + 1] - values[i]) / (knots[i + 1] - knots[i]) * (x - knots[i]) + values[i];
+double argument(const Curve& curve, Span<const double> numbers) {
+    const double a = numbers[curve.columns.front()], b = numbers[curve.columns.back()];
+    if (curve.columns.size() == 1) return a;
+    if (curve.balance == 0) return a - b;
+    const double top = a < 0 ? 0 : a;  // which keeps a NaN
+    return top / (top + curve.balance * (b < 0 ? 0 : b));
+}
+
+// The rows' searches take their steps together, so that none waits for its last.
+void follow(const Curve& curve, Matrix<const double> numbers, Matrix<float> out) {
+    const double *knots = curve.knots.data(), *values = curve.values.data();
+    const Index last = Index(curve.knots.size()) - 1;
+    for (Index start = 0; start < numbers.rows; start += kTogether) {
+        const Index n_rows = smaller(kTogether, numbers.rows - start);
+        double x[kTogether] = {};
+        Index at[kTogether] = {};
+        for (Index i = 0; i < n_rows; i++) x[i] = argument(curve, numbers.row(start + i));
+        for (Index n = last; n > 1; n -= n / 2)
+            for (Index i = 0; i < kTogether; i++)
+                at[i] += (n / 2) & -Index(knots[at[i] + n / 2] <= x[i]);
+        for (Index i = 0; i < n_rows; i++) {
+            const Index j = at[i];
+            const double slope = (values[j + 1] - values[j]) / (knots[j + 1] - knots[j]);
+            // A knot has its own value, even where the slope overflows.
+            const double value = std::isnan(x[i])      ? curve.if_missing
+                                 : x[i] >= knots[last] ? values[last]
+                                 : x[i] <= knots[j]    ? values[j]
+                                                       : slope * (x[i] - knots[j]) + values[j];
+            out(start + i, 0) = float(value);
+        }
+    }
 }
 
 const float* look_up(const Lookup& lookup, Span<const Code> codes) {
@@ -40,6 +63,7 @@ const float* look_up(const Lookup& lookup, Span<const Code> codes) {
 void Encoder::add(Curve curve) {
     require(curve.knots.size() >= 2 && curve.values.size() == curve.knots.size(),
             "A curve needs at least two knots, and a value for each.");
+    require(!curve.columns.empty(), "A curve needs a column.");
     curves_.push_back(std::move(curve));
     n_numeric_++;
 }
@@ -71,10 +95,10 @@ void Encoder::transform(Matrix<const double> numbers, Matrix<const Code> codes,
         const Index end = smaller(start + kBlockRows, numbers.rows);
         Index place = 0;
         for (const Curve& curve : curves_) {
-            const Index column = checked_index(curve.column, numbers.columns, kNoColumn);
-            for (Index i = start; i < end; i++)
-                numeric(i, place) = float(follow(curve, numbers(i, column)));
-            place++;
+            for (const Index column : curve.columns)
+                checked_index(column, numbers.columns, kNoColumn);
+            follow(curve, numbers.slice_rows(start, end - start),
+                   numeric.slice_rows(start, end - start).slice_columns(place++, 1));
         }
         for (const Lookup& lookup : lookups_) {
             for (const Index column : lookup.columns)

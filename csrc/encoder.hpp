@@ -9,10 +9,11 @@
 
 namespace tabmkit {
 
+// Of one column, or of two: a - b, or with a balance a / (a + balance * b).
 struct Curve {
-    Index column;
+    std::vector<Index> columns;
     std::vector<double> knots, values;
-    double if_missing;
+    double if_missing, balance;
 };
 
 struct Lookup {

@@ -23,20 +23,20 @@ Optimizer::Optimizer(const Network& network, Slots slots, OptimizerSettings sett
 
     for (std::size_t i = 0; i < layout.tensors.size(); i++) {
         const Tensor& tensor = layout.tensors[i];
-        const auto [decay, rows] = settings_.treatments[i];
+        const auto [muon_decay, rows, adamw_decay] = settings_.treatments[i];
         require(0 <= rows && rows <= tensor.rows, "Muon's share of a tensor is out of range.");
         if (rows == 0) {
-            add_pieces(tensor.offset, tensor.size(), decay, false);
+            add_pieces(tensor.offset, tensor.size(), adamw_decay, false);
             continue;
         }
         const Index width = padded(tensor.columns);
         for (Index copy = 0; copy < tensor.copies; copy++) {
             const Index offset = tensor.offset + copy * tensor.rows * width;
             const auto first_piece = Index(pieces_.size());
-            add_pieces(offset, rows * width, decay, true);
+            add_pieces(offset, rows * width, muon_decay, true);
             if (rows > 0)
                 matrices_.push_back({rows, tensor.columns, first_piece, Index(pieces_.size())});
-            add_pieces(offset + rows * width, (tensor.rows - rows) * width, decay, false);
+            add_pieces(offset + rows * width, (tensor.rows - rows) * width, adamw_decay, false);
         }
     }
 }

@@ -11,8 +11,9 @@ namespace tabmkit {
 
 // Muon takes the first `muon_rows` rows of each of a tensor's matrices, and AdamW the others.
 struct Treatment {
-    float weight_decay;
+    float muon_decay;
     Index muon_rows;
+    float adamw_decay;
 };
 
 struct OptimizerSettings {

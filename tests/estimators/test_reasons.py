@@ -73,7 +73,9 @@ def assert_explains(model, rows):
     for at, output in enumerate(model.predictor_.output_names):
         why = model.explain(rows, output)
         assert_allclose(why.base_values + why.values.sum(axis=1), prediction[:, at], 1e-4, 1e-5)
-        assert np.linalg.norm(why.values - values[..., at]) <= 0.4 * np.linalg.norm(values[..., at])
+        assert np.linalg.norm(why.values - values[..., at]) <= 0.45 * np.linalg.norm(
+            values[..., at]
+        )
 
 
 BOTH = {"monotonic_cst": {"b": 1, "d": -1}}

@@ -181,7 +181,9 @@ def reference_optimizer(case):
     ids=str,
 )
 def test_updates_are_the_reference_optimizers(settings, case, isa, reference):
-    trained = case(learning_rate=0.001, weight_decay=3.0, bin_decay=20.0, **settings)
+    trained = case(
+        learning_rate=0.001, weight_decay=3.0, bin_decay=20.0, level_decay=10.0, **settings
+    )
     expected_losses, expected_moves, expected_state = reference(reference_optimizer, trained)
     losses, moves, state = after_training(trained.native(isa), trained)
     is_fixed_point = isa == "avx2" and "optimizer" in settings  # in Muon's products

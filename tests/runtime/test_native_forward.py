@@ -3,17 +3,18 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tabmkit.backends.native.core import INSTRUCTION_SETS
-from tabmkit.features.encoder import Encoder
+from tabmkit.features.contrasts import Contrast
+from tabmkit.features.encoder import Encoder, NativeEncoder
 from tabmkit.features.levels import Levels
 from tabmkit.features.numbers import Curve
-from tabmkit.runtime.ensemble import NativeEncoder, NativeForward
+from tabmkit.runtime.ensemble import NativeForward
 from tabmkit.runtime.pipeline import Pipeline
 from tabmkit.tables.typed import TypedTable
 
 
 @pytest.mark.parametrize("without", [None, "curves", "lookups", "flags", "levels"])
 @pytest.mark.parametrize("seed", range(3))
-def test_matches_each_encoder(seed, without, draw_encoder):
+def test_matches_each_encoder(seed, without, draw_encoder, monkeypatch):
     rng = np.random.default_rng(seed)
     numbers = np.column_stack(
         [rng.normal(size=300), rng.integers(0, 3, 300), np.arange(300) + 1e15]
@@ -21,15 +22,21 @@ def test_matches_each_encoder(seed, without, draw_encoder):
     numbers[rng.random(numbers.shape) < 0.1] = np.nan
     table = TypedTable(numbers, rng.integers(-1, [3, 7, 2], (300, 3)).astype(np.int32))
     encoders = [draw_encoder(rng, table, (3, 7, 2)) for _ in range(3)]
-    encoders.insert(1, Encoder())
+    line, pairs = (
+        Curve((0,), np.array([-2.0, 2]), np.array([0.0, 1]), 5),
+        [((0, 1), 0), ((1, 0), 0.5)],
+    )
+    encoders += [Encoder(), Encoder(tuple(Contrast(*pair, line) for pair in pairs))]
     encoders = [Encoder(tuple(f for f in e.features if f.name != without)) for e in encoders]
     numbers[:2] = [[-1e308], [1e308]]
 
     for encoder in encoders:
-        numeric, categorical = NativeEncoder(encoder).transform(table)
-        expected = encoder.transform(table)
-        assert_allclose(numeric, expected.numeric, atol=1e-7, strict=True)
-        assert_array_equal(categorical, expected.categorical, strict=True)
+        with monkeypatch.context() as without_core, np.errstate(over="ignore"):
+            without_core.setattr("tabmkit.backends.native.core.core", None)
+            expected = encoder.transform(table)
+        for numeric, codes in NativeEncoder(encoder).transform(table), encoder.transform(table):
+            assert_allclose(numeric, expected.numeric, atol=1e-7, strict=True)
+            assert_array_equal(codes, expected.categorical, strict=True)
 
 
 def pipeline_of(network, m, cardinalities):

@@ -24,11 +24,13 @@ class TrainingSettings:
     muon_rounds: int = 4  # a key of `MUON_ROUNDS`
     weight_decay: float = 0.0003
     bin_decay: float = 0.0  # further weight decay on the steps of piecewise embeddings
+    level_decay: float = 0.0  # the same on the levels of wide features, which Muon leaves to AdamW
     gradient_clip: float = 1.0  # 0: off
     dropout: float = 0.1
     batch_size: int = 256
     share_batches: bool = True
     max_epochs: int = 10_000
     patience: int = 16  # 0: off
+    adapts_patience: bool = False  # to the course of the validation error
     schedule: str = "constant"  # see training/schedules.py
     average_steps: int = 0  # the horizon of the running average of the weights; 0: off

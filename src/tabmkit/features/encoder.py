@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tabmkit.backends.native import core as native
+from tabmkit.features.contrasts import Contrast
 from tabmkit.features.feature import BLOCK_ROWS, Feature, Learnt, Training, are_within
 from tabmkit.features.flags import Flag
 from tabmkit.features.levels import Levels
@@ -25,9 +27,20 @@ from tabmkit.features.vectors import Projection
 from tabmkit.tables.kinds.base import Graph
 from tabmkit.tables.schema import Schema
 from tabmkit.tables.typed import TypedTable
+from tabmkit.threads import run_all
 
 # In the order of their inputs. Numeric kinds that the core lacks come after those that it has.
-BLOCKS: tuple[type[Feature], ...] = (Curve, Spikes, Lookup, Bag, Projection, Flag, Levels, Lines)
+BLOCKS: tuple[type[Feature], ...] = (
+    Curve,
+    Contrast,
+    Spikes,
+    Lookup,
+    Bag,
+    Projection,
+    Flag,
+    Levels,
+    Lines,
+)
 # A widening changes the inputs in kind if this share of the rows shows something new.
 LEAST_SHARE_CHANGED = 0.005
 
@@ -82,23 +95,32 @@ class Encoder:
         """The one or two positions in `schema.columns` that each "numeric" input, "one_hot"
         column or one of the "ramps" comes from."""
         owners = {kind.reads: _owners(schema, kind.reads) for kind in BLOCKS}
-        return [
-            tuple(owners[feature.reads][slot] for slot in feature.columns)
-            for feature in self.giving(what)
-            for _ in range(feature.width)
-        ]
+        sources = []
+        for feature in self.giving(what):
+            sources += [tuple(owners[feature.reads][at] for at in feature.columns)] * feature.width
+        return sources
 
     def transform(self, table: TypedTable, given: Mapping[int, np.ndarray] = {}) -> Inputs:
-        """`given` holds inputs that need no computing, by their numeric feature's position."""
+        """On the core, if there is one, and on the caller's threads. `given` holds inputs that
+        need no computing, by their numeric feature's position."""
         numeric = np.empty((len(table), self.n_numeric), np.float32)
         categorical = np.empty((len(table), len(self.cardinalities)), np.int32)
-        for start in range(0, len(table), BLOCK_ROWS):
+        compiled = native.core and NativeEncoder(self)
+        computed = self.giving("numeric")
+        n_in_core = len(computed) - len(compiled.others) if compiled else 0
+
+        def fill(start: int) -> None:
             part = table.take(rows := slice(start, start + BLOCK_ROWS))
-            for at, feature in enumerate(self.giving("numeric")):
-                values = given[at][rows] if at in given else feature.transform(part)
-                numeric[rows, self.slices[at]] = values
-            for at, feature in enumerate(self.giving("one_hot")):
+            if compiled:
+                numeric[rows, : compiled.n_numeric], categorical[rows] = compiled.in_core(part)
+            for at, feature in enumerate(computed):
+                if at in given or at >= n_in_core:
+                    values = given[at][rows] if at in given else feature.transform(part)
+                    numeric[rows, self.slices[at]] = values
+            for at, feature in enumerate([] if compiled else self.giving("one_hot")):
                 categorical[rows, at : at + 1] = feature.transform(part)
+
+        run_all(fill, range(0, len(table), BLOCK_ROWS), numeric.size)
         return Inputs(numeric, categorical)
 
     def to_onnx(self, g: Graph, typed: Mapping[str, list[str]], what: str) -> str:
@@ -128,6 +150,29 @@ class Encoder:
             is_inside = are_within(feature.columns, 0, n_slots[feature.reads])
             if not (is_inside and len(feature.columns) in (1, 2) and feature.is_sound(schema)):
                 raise ValueError(f"one of the {feature.name} does not fit the rest of the model")
+
+
+class NativeEncoder:
+    """An encoder on the core, to keep for many small tables."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.compiled = native.core.Encoder()
+        # The inputs of the kinds that the core lacks come after all others.
+        self.others = [f for f in encoder.giving("numeric") if not f.add_to_core(self.compiled)]
+        self.n_numeric = encoder.n_numeric - sum(feature.width for feature in self.others)
+        self.n_categorical = sum(f.add_to_core(self.compiled) for f in encoder.giving("one_hot"))
+
+    def in_core(self, table: TypedTable) -> tuple[np.ndarray, np.ndarray]:
+        numeric = np.empty((len(table.numbers), self.n_numeric), np.float32)
+        categorical = np.empty((len(numeric), self.n_categorical), np.int32)
+        self.compiled.transform(table.numbers, table.codes, numeric, categorical)
+        return numeric, categorical
+
+    def transform(self, table: TypedTable) -> tuple[np.ndarray, np.ndarray]:
+        numeric, categorical = self.in_core(table)
+        if self.others:
+            numeric = np.hstack([numeric, *(f.transform(table) for f in self.others)], dtype="f4")
+        return numeric, categorical
 
 
 def _owners(schema: Schema, part: str) -> dict[int, int]:
@@ -187,14 +232,17 @@ def fit_encoder(training: Training) -> Fitted:
 
 
 def extend_encoder(encoder: Encoder, every_row: Training, inputs: Inputs) -> Fitted:
-    """For a refit, with the same inputs. `every_row` holds the rows that `encoder` was fitted on,
-    whose `inputs` are given, and then the validation rows, which its statistics now count too."""
+    """For a refit, with the same inputs, whose statistics now count the validation rows too.
+
+    If old rows are left out, statistics can only be added to. Then `every_row` begins with the
+    rows that `encoder` was fitted on, whose `inputs` are given.
+    """
 
     def recounted(rows: Training) -> Fitted:
         again = (f.widened(rows) if f.knows_targets else Learnt(f) for f in encoder.features)
         return Fitted.of(again, rows)
 
-    if encoder.knows_targets and not every_row.left_out:
+    if not every_row.left_out:
         return recounted(every_row)
     later = every_row.take(slice(len(inputs.numeric), None))
     if not len(later.table):

@@ -15,6 +15,7 @@ from tabmkit.tables.typed import TypedTable
 ABSENT = -1
 # Inputs are written a feature at a time, which is fast only while their rows stay in cache.
 BLOCK_ROWS = 4096
+MOST_ROWS_FOR_KNOTS, FIRST_ROWS = 100_000, 100
 
 # A feature's row of its block's index, and its piece of each of the block's flat tensors.
 Stored = tuple[tuple[int, ...], dict[str, np.ndarray]]
@@ -35,6 +36,9 @@ class EncoderSettings:
     statistics_from: int = 0  # features with this many levels get them; 0: none does
     max_pairs: int = 0  # pairs of features that get them too
     value_statistics: bool = False  # numbers get them too, if their exact values matter
+    max_contrasts: int = 0  # differences and ratios of two numbers
+    # From this many inputs on, those that say little alone start with less weight. 0: none does.
+    relevance_from: int = 0
 
 
 class Signal(NamedTuple):
@@ -46,7 +50,7 @@ class Signal(NamedTuple):
     groups: np.ndarray | None = None  # each row's group, as an index
     times: np.ndarray | None = None  # each row's time, as a rank
 
-    def take(self, rows: np.ndarray) -> "Signal":
+    def take(self, rows: np.ndarray | slice) -> "Signal":
         parts = (None if part is None else part[rows] for part in self[1:])
         return Signal._make([self.outputs, *parts])
 
@@ -104,25 +108,45 @@ class Training:
         return Signal(outputs, values.astype(np.float64, "C"), weights, rows.groups, rows.times)
 
     def numbers(self, column: int) -> np.ndarray:
-        """A number's values in these rows, and any that the old features remember."""
-        x, remembered = self.table.numbers[:, column], self._landmarks.get(column)
-        return np.append(x, remembered) if remembered else np.ascontiguousarray(x)
+        """A number's values in a sample of these rows, with the extremes of all if it lacks them,
+        and any that the old features remember."""
+        x, (low, high, *_) = self._sampled_numbers[column], self.spans[column]
+        extremes = [low, high] * (len(x) < len(self.table))
+        return np.concatenate([x, extremes, self._landmarks.get(column, [])])
+
+    @cached_property
+    def _sampled_numbers(self) -> np.ndarray:
+        """(numbers, rows)"""
+        return self.table.numbers[self.sample(MOST_ROWS_FOR_KNOTS)].T
+
+    def sample(self, most: int) -> np.ndarray | slice:
+        """All rows, or so many at random."""
+        if len(self.table) <= most:
+            return slice(None)
+        return np.sort(
+            np.random.default_rng(self.seed).choice(len(self.table), most, replace=False)
+        )
 
     @cached_property
     def spans(self) -> dict[int, "Span"]:
         """By number. Of a constraint, an offset or a vector, they show only the gaps."""
         hidden = {*self.directions, *self.schema.offsets.slots, *self.schema.vectors}
         hidden.update(at for each in self.known if each.gives == "ramps" for at in each.columns)
-        spans = {}
+        numbers, spans = self.table.numbers, {}
+        lows, highs = (f.reduce(numbers, initial=np.nan) for f in (np.fmin, np.fmax))
+        has_gaps = np.isnan(numbers.sum(0))
         for column in sorted([*self.schema.plain_numbers, *self.schema.vectors]):
-            x = self.numbers(column)
-            low, high = np.fmin.reduce(x), np.fmax.reduce(x)
-            n_low, n_high, n_gaps = (
-                int(np.count_nonzero(c)) for c in (x == low, x == high, x != x)
-            )
-            is_varied = low < high and column not in hidden
-            n_values = 2 + (n_low + n_high + n_gaps < len(x)) if is_varied else min(n_low, 1)
-            spans[column] = Span(low, high, n_values, n_low >= n_high, n_gaps > 0)
+            remembered = self._landmarks.get(column, [])
+            low = np.fmin.reduce([lows[column], *remembered])
+            high = np.fmax.reduce([highs[column], *remembered])
+            is_varied, is_mostly_low = low < high and column not in hidden, True
+            n_values = 3 if is_varied else int(low == low)
+            # The first rows mostly show a third value, which spares a look at all of them.
+            if is_varied and not ((low < (x := numbers[:FIRST_ROWS, column])) & (x < high)).any():
+                x = np.append(numbers[:, column], remembered)
+                n_values = 2 + bool(((low < x) & (x < high)).any())
+                is_mostly_low = bool(np.count_nonzero(x == low) >= np.count_nonzero(x == high))
+            spans[column] = Span(low, high, n_values, is_mostly_low, bool(has_gaps[column]))
         return spans
 
     @cached_property
@@ -137,7 +161,7 @@ class Span(NamedTuple):
     low: float
     high: float
     n_values: int  # different ones, counted up to 3
-    is_mostly_low: bool
+    is_mostly_low: bool  # of two values
     has_gaps: bool
 
 

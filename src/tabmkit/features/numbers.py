@@ -35,22 +35,30 @@ class Curve(Feature):
     @classmethod
     def fit(cls, training: Training) -> Iterator[Learnt]:
         for column in (at for at, span in training.spans.items() if span.n_values > 2):
-            ordered = np.sort(training.numbers(column))
-            ordered = ordered[: np.searchsorted(ordered, np.inf)]
-            finite = _without_infinity(ordered)
-            knots, values = TRANSFORMS[training.settings.numerical_transform](finite)
-            if finite is not ordered:
-                # The curve ends where the infinite cells were put, so that they stay there.
-                inside = np.unique(knots.clip(finite[0], finite[-1]))
-                knots, values = inside, np.interp(inside, knots, values)
-            yield Learnt(cls((column,), knots, values))
+            transform = training.settings.numerical_transform
+            yield Learnt(cls.through(training.numbers(column), column, transform))
+
+    @classmethod
+    def through(cls, x: np.ndarray, column: int, transform: str) -> Self:
+        """For values that are not all alike."""
+        ordered = np.sort(x)
+        ordered = ordered[: np.searchsorted(ordered, np.inf)]
+        finite = _without_infinity(ordered)
+        knots, values = TRANSFORMS[transform](finite)
+        if finite is not ordered:
+            # The curve ends where the infinite cells were put, so that they stay there.
+            inside = np.unique(knots.clip(finite[0], finite[-1]))
+            knots, values = inside, np.interp(inside, knots, values)
+        return cls((column,), knots, values)
 
     @property
     def landmarks(self) -> Sequence[float]:
         return self.knots[0], self.knots[0] / 2 + self.knots[-1] / 2, self.knots[-1]
 
     def transform(self, table: TypedTable) -> np.ndarray:
-        x = table.numbers[:, self.columns[0]]
+        return self.at(table.numbers[:, self.columns[0]])
+
+    def at(self, x: np.ndarray) -> np.ndarray:
         curved = np.interp(x, self.knots, self.values)
         curved[np.isnan(x)] = self.if_missing
         return curved[:, None]
@@ -86,7 +94,7 @@ class Curve(Feature):
         return len(self.knots) > 1 and bool((np.diff(self.knots) > 0).all())
 
     def add_to_core(self, core: Any) -> bool:
-        core.add_curve(*self.columns, self.knots, self.values, self.if_missing)
+        core.add_curve(self.columns, self.knots, self.values, self.if_missing, 0.0)
         return True
 
     @classmethod

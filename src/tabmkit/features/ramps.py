@@ -10,7 +10,7 @@ import numpy as np
 
 from tabmkit.features.feature import Feature, Learnt, Stored, Take, Training
 from tabmkit.features.numbers import LEAST_SHARE_BEYOND, TRANSFORMS
-from tabmkit.features.spikes import residual
+from tabmkit.features.screening import residual
 from tabmkit.tables.kinds.base import Graph
 from tabmkit.tables.schema import Schema
 from tabmkit.tables.typed import HUGE, TypedTable

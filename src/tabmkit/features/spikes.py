@@ -5,7 +5,7 @@ learn that one value differs from its neighbours. Each statistic is a further cu
 column: flat, except for a spike at each value that training saw.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -14,6 +14,7 @@ import numpy as np
 
 from tabmkit.features.feature import Feature, Learnt, Signal, Stored, Take, Training
 from tabmkit.features.numbers import Curve
+from tabmkit.features.screening import N_BINS, bins_by_rank, residual, screen
 from tabmkit.features.statistics import MOST_SIGNAL_COLUMNS, Lookup, Statistics
 from tabmkit.tables.kinds.base import Graph
 from tabmkit.tables.schema import Schema
@@ -24,15 +25,11 @@ LEAST_SHARE_REPEATED = 0.3
 SPIKE = np.array([-0.375, -0.125, 0.125, 0.375])  # its knots around a value, in `Values.unit`
 # The unit of fractions, for their size. A float32 copy of one stays on the top of its spike.
 RELATIVE_UNIT = 1e-5
-MOST_ROWS_TO_RANK = 30_000
 # A column's values must explain this share of the variance that is left, and this many times
 # what a random input would.
 LEAST_GAIN, LEAST_TIMES_CHANCE = 0.012, 20
 # If more columns pass, it is whole rows that repeat, and the network can tell those by itself.
 MOST_COLUMNS = 4
-
-N_BINS = 12
-MOST_ADDITIVE_TERMS, N_PASSES, STEP_SIZE, PRIOR_ROWS = 24, 3, 0.6, 20
 
 
 @dataclass(frozen=True)
@@ -146,12 +143,6 @@ class Values(NamedTuple):
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes + 1, minlength=len(self.distinct) + 1)[1:]
 
-    def bins(self, n_bins: int) -> np.ndarray:
-        """Each row's bin by rank, from 1; 0 if missing."""
-        counts = self.counts
-        middles = 2 * counts.cumsum() - counts
-        return np.append(1 + middles * n_bins // (2 * len(self.codes)), 0)[self.codes]
-
     def as_spikes(self, learnt: Learnt) -> Learnt | None:
         """From a lookup of `codes + 1`. A value that it lacks gets no spike."""
         lookup, own, _ = learnt
@@ -165,45 +156,22 @@ class Values(NamedTuple):
 
 
 def _telling_columns(training: Training) -> list[int]:
-    table, seed = training.table, training.seed
-    signal = training.signal(training.outputs(MOST_SIGNAL_COLUMNS))
     columns = [at for at, span in training.spans.items() if span.n_values > 2]
-    if len(table) > MOST_ROWS_TO_RANK:
-        rows = np.random.default_rng(seed).permutation(len(table))[:MOST_ROWS_TO_RANK]
-        table, signal = table.take(rows), signal.take(rows)
+    if not columns:
+        return []
+    table, _, known = screen(training)
     candidates = [
         values
         for values in (Values.of(table.numbers[:, at], at) for at in columns)
         if len(values.distinct) >= LEAST_VALUES
         and (counts := values.counts)[counts > 1].sum() >= LEAST_SHARE_REPEATED * len(table)
     ]
-    if not candidates:
-        return []
-    known = Statistics(residual(table, signal, training.spans), training).rows
     least = max(LEAST_GAIN, LEAST_TIMES_CHANCE / len(table))
 
     def gain(values: Values) -> float:
         """What the values' means add to their order and to the means of their bins."""
-        codes, bins = values.codes, values.bins(2 * N_BINS)
+        codes, bins = values.codes, bins_by_rank(table.numbers[:, values.column], 2 * N_BINS)
         return known.gain(known.means(codes + 1), known.means(bins), codes - codes.mean())
 
     telling = [values.column for values in candidates if gain(values) > least]
     return telling if len(telling) <= MOST_COLUMNS else []
-
-
-def residual(table: TypedTable, signal: Signal, columns: Iterable[int]) -> Signal:
-    """What a coarse additive model leaves, against which a single value stands out more."""
-    weights = np.ones(len(table)) if signal.weights is None else signal.weights
-    left = signal.values - np.average(signal.values, 0, weights)
-
-    def means(bins: np.ndarray) -> np.ndarray:
-        totals = np.column_stack([np.bincount(bins, weights * each) for each in left.T])
-        return (totals / (np.bincount(bins, weights) + PRIOR_ROWS)[:, None])[bins]
-
-    numbers = (Values.of(table.numbers[:, at], at) for at in columns)
-    terms = [values.bins(N_BINS).astype(np.int8) for values in numbers]
-    terms += [(codes + 1).astype(np.int8) for codes in table.codes.T if codes.max() < LEAST_VALUES]
-    terms.sort(key=lambda bins: -np.square(means(bins)).sum())
-    for bins in terms[:MOST_ADDITIVE_TERMS] * N_PASSES:
-        left -= STEP_SIZE * means(bins)
-    return signal._replace(values=left)

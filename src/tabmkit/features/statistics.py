@@ -141,23 +141,23 @@ def lookup_keys(codes: np.ndarray, columns: tuple[int, ...]) -> np.ndarray:
     return keys
 
 
-class _Rows(NamedTuple):
+class Rows(NamedTuple):
     terms: np.ndarray  # (rows, 1 + signal columns): the weight, then the weighted, centred signal
     folds: np.ndarray | None
     periods: np.ndarray | None
     groups: np.ndarray | None
     min_support: int
 
-    def take(self, rows: np.ndarray) -> "_Rows":
+    def take(self, rows: np.ndarray) -> "Rows":
         parts = (None if part is None else part[rows] for part in self[:-1])
-        return _Rows._make([*parts, self.min_support])
+        return Rows._make([*parts, self.min_support])
 
-    def followed_by(self, other: "_Rows") -> "_Rows":
+    def followed_by(self, other: "Rows") -> "Rows":
         pairs = zip(self[:3], other[:3], strict=True)
         parts = (None if a is None else np.concatenate([a, b]) for a, b in pairs)
-        return _Rows._make([*parts, None, self.min_support])
+        return Rows._make([*parts, None, self.min_support])
 
-    def counting(self, index: np.ndarray, is_known: Any = True) -> "_Rows":
+    def counting(self, index: np.ndarray, is_known: Any = True) -> "Rows":
         """With a last term that adds up to the rows, or the groups, that share an `index`."""
         support = np.ones(len(index)) * is_known
         if self.groups is not None and self.min_support > 1:
@@ -222,13 +222,13 @@ class Statistics:
         self.prior = np.average(values, 0, weights) if prior is None else prior
         self.rng, self.training = np.random.default_rng(training.seed), training
         self.folds = Folds(signal, N_FOLDS, N_PERIODS, self.rng)
-        self.rows = _Rows(self._terms(signal), *self.folds.own, groups, training.min_support)
+        self.rows = Rows(self._terms(signal), *self.folds.own, groups, training.min_support)
 
     def _terms(self, signal: Signal) -> np.ndarray:
         terms = np.column_stack([np.ones(len(signal.values)), signal.values - self.prior])
         return terms if signal.weights is None else terms * signal.weights[:, None]
 
-    def _streamed(self) -> dict[tuple[int, ...], tuple[np.ndarray, _Rows]]:
+    def _streamed(self) -> dict[tuple[int, ...], tuple[np.ndarray, Rows]]:
         """For each category of which the sample says little, the other rows' totals as rows, one
         for each level and fold or period, and those rows' keys."""
         training, codes = self.training, self.training.table.codes
@@ -248,7 +248,7 @@ class Statistics:
                 totals[at] += _totals(
                     terms, rows.table.codes[:, at] + 1, blocks, n_blocks, sizes[at]
                 )
-        found: dict[tuple[int, ...], tuple[np.ndarray, _Rows]] = {}
+        found: dict[tuple[int, ...], tuple[np.ndarray, Rows]] = {}
         for at, cells in totals.items():
             if np.ndim(cells):
                 cells[0] = 0  # unseen levels
@@ -256,7 +256,7 @@ class Statistics:
                     cells[..., -1] = cells[..., -1] > 0
                     cells[codes[:, at] + 1, self.rows.folds, -1] = 0
                 keys, blocks = cells[..., 0].nonzero()
-                found[at,] = keys, _Rows(cells[keys, blocks], blocks, blocks, None, 0)
+                found[at,] = keys, Rows(cells[keys, blocks], blocks, blocks, None, 0)
         return found
 
     def learn(
@@ -330,7 +330,7 @@ def _features(totals: np.ndarray) -> np.ndarray:
     return np.hstack([np.log1p(totals[:, :1]), _means(totals)])
 
 
-def _rank_pairs(codes: np.ndarray, columns: list[int], rows: _Rows) -> list[tuple[int, ...]]:
+def _rank_pairs(codes: np.ndarray, columns: list[int], rows: Rows) -> list[tuple[int, ...]]:
     """Pairs whose means predict the signal better than those of their two features do."""
 
     def means(*columns: int) -> np.ndarray:

@@ -25,6 +25,7 @@ from tabmkit.features.encoder import (
 )
 from tabmkit.features.feature import EncoderSettings, Training
 from tabmkit.features.ramps import Ramps
+from tabmkit.features.screening import relevance
 from tabmkit.fitting.dataset import EVERY_ROW, Dataset, Fold, Sample
 from tabmkit.fitting.plan import Plan
 from tabmkit.objectives.objective import LOG, Objective, Scaling
@@ -148,6 +149,7 @@ class Encoded:
     # After widening: each input's old position, and whether rows show what the old ones could not.
     origins: dict[str, np.ndarray] = field(default_factory=dict)
     has_changed: bool = False
+    relevance: np.ndarray | None = None  # of each numeric input and each one-hot feature
     loaded: SharedTables = field(default_factory=SharedTables)
 
     @classmethod
@@ -181,13 +183,16 @@ def encode(
 ) -> Encoded:
     labeller = Labeller.fit(dataset, train, objective)
     training = as_training(dataset, train, labeller, settings, seed, fold)
-    return Encoded.of(fit_encoder(training), labeller, train)
+    encoded = Encoded.of(fitted := fit_encoder(training), labeller, train)
+    if 0 < settings.relevance_from <= sum(each.shape[1] for each in fitted.inputs):
+        return replace(encoded, relevance=relevance(training, *fitted.inputs))
+    return encoded
 
 
 def extend(
     first: Encoded, plan: Plan, rows: Sample, settings: EncoderSettings, seed: int
 ) -> Encoded:
-    """`rows`, which begin with those of `first`, with the same inputs."""
+    """`rows`, which include those of `first`, with the same inputs. See `extend_encoder`."""
     training = as_training(plan.dataset, rows, first.labeller, settings, seed)
     training = replace(training, left_out=plan.absent_share)
     return Encoded.of(

@@ -32,6 +32,8 @@ def from_scratch(job: Job, plan: Plan, before: Trained | None) -> Phase:
     encoded, config = training_rows(job, plan), job.config
     spec = config.spec(config.fit_embedding(encoded.rows.numeric), *encoded.shape)
     network, sample = spec.untrained(job.seed), plan.dataset.sample
+    if encoded.relevance is not None and "blocks.0.r" in network.weights:
+        network.weights["blocks.0.r"] *= encoded.relevance.repeat(spec.feature_widths)
     if (start := plan.objective.start) is not None:
         rows = slice(None) if job.fold.train is None else job.fold.train
         weights = None if sample.weights is None else sample.weights[rows]
@@ -82,24 +84,17 @@ def refit(job: Job, plan: Plan, before: Trained | None) -> Phase | None:
 def _with_every_row(
     job: Job, plan: Plan, old: Pipeline, has_caught_up: bool
 ) -> tuple[Encoded, Network]:
-    """The last phase's rows and then the rest. Only rows unlike all of its need new inputs."""
-    config, seed, every_row = job.config, job.encoder_seed, plan.dataset.every_row
-    if has_caught_up:
-        first, parts = job.tables.made[seed, "later"], _checked_apart(job, plan)
-    elif _is_alike(plan) or job.old:
-        train = job.fold.train
-        assert train is not None
-        rest = np.setdiff1d(np.arange(len(plan.dataset.sample)), train)
-        first, parts = training_rows(job, plan), (train, rest)
-    else:
-        rows = every_row()
+    """Only rows that are unlike all of the last phase's need new inputs."""
+    config, seed, rows = job.config, job.encoder_seed, plan.dataset.every_row()
+    if not (has_caught_up or _is_alike(plan) or job.old):
         wide = job.tables.get((seed, "wide"), lambda: widen(old, plan, rows, rows, config, seed))
         return wide, _widened(job, old, wide)[0]
-
-    def extended() -> Encoded:
-        return extend(first, plan, every_row().take(np.concatenate(parts)), config, seed)
-
-    return job.tables.get((seed, "all"), extended), old.network
+    first = job.tables.made[seed, "later"] if has_caught_up else training_rows(job, plan)
+    if plan.absent_share and (train := job.fold.train) is not None:
+        rows = rows.take(np.append(train, np.setdiff1d(np.arange(len(rows)), train)))
+    return job.tables.get(
+        (seed, "all"), lambda: extend(first, plan, rows, config, seed)
+    ), old.network
 
 
 def learn_new_inputs(job: Job, plan: Plan, before: Trained | None) -> Phase | None:

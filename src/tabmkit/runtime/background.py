@@ -13,6 +13,7 @@ from tabmkit.network.forward import Forward, apply
 from tabmkit.network.spec import Layer
 from tabmkit.objectives.objective import LOG
 from tabmkit.runtime.ensemble import head_of
+from tabmkit.runtime.mixing import Mixer
 from tabmkit.runtime.model import AnyModel, Background, Model
 from tabmkit.runtime.pipeline import Pipeline, Points
 from tabmkit.tables import TypedTable
@@ -36,7 +37,7 @@ class Embedded:
     by its rise, so that centres stay true when calibration rescales the ramps.
 
     `inputs` and `terms` say what comes from each of the used columns. An input that two columns
-    give belongs half to each.
+    give belongs half to each, and for contrasts `mixer` corrects that.
     """
 
     def __init__(self, model: Model, part: Pipeline) -> None:
@@ -56,6 +57,7 @@ class Embedded:
             for at in columns:
                 positions[used[at]].append(position)
         self.inputs = [np.array(each, np.intp) for each in positions]
+        self.mixer = Mixer(schema, part) if encoder.blocks["contrasts"] else None
         owners = {slot: at for at, column in enumerate(schema.used) for slot in column.numbers}
         of_terms = [owners[slot] for slot in self.ramps.columns]
         for column in schema.offsets.offset, schema.offsets.exposure:
@@ -300,7 +302,7 @@ def _importances(
         shares = pair_weights[tried] / pair_weights[tried].sum() * (pair_weights @ differs)
         swaps.append((np.full(len(tried), at), tried, shares))
     columns, tried, shares = map(np.concatenate, zip(*swaps, strict=True))
-    moves = sum(_moves(view, points, columns, pairs[::-1, tried]) for view, points in embedded)
+    moves = sum(_moves(*each, table, columns, pairs[::-1, tried]) for each in embedded)
     scale = np.where(scale := model.parts[0].target_scale, scale, 1)
     squares = np.bincount(columns, shares * np.square(moves / scale).sum(axis=1), len(used))
     is_used = [column.kind != "ignored" for column in model.schema.columns]
@@ -308,7 +310,9 @@ def _importances(
     return sizes
 
 
-def _moves(view: Embedded, points: Points, columns: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+def _moves(
+    view: Embedded, points: Points, table: TypedTable, columns: np.ndarray, pairs: np.ndarray
+) -> np.ndarray:
     """Of one pipeline's share of the prediction, if each row takes its donor's cell in a column."""
     donors, rows = pairs
     distinct, places = np.unique(rows, return_inverse=True)
@@ -322,6 +326,11 @@ def _moves(view: Embedded, points: Points, columns: np.ndarray, pairs: np.ndarra
             at = slice(*own.searchsorted([column, column + 1]))
             new, old = points.inputs[pairs[:, tile][:, at, None], view.inputs[column]]
             swapped[:, at] += view.step(column, new - old)
+        if mixer := view.mixer:
+            halfway = points.inputs[pairs[:, tile, None, None], mixer.inputs].mean(axis=0)
+            is_swapped = own[:, None, None] == np.arange(len(view.inputs))
+            mixed = mixer.mixed(*table.numbers[pairs[:, tile]])
+            swapped += mixer.steps(mixed, halfway, is_swapped)[:, :, 0]
         terms = np.where(view.terms[own], points.terms[donors[tile]], points.terms[rows[tile]])
         moves[tile] += view.predict(swapped, terms)
     return moves

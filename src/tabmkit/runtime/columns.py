@@ -22,6 +22,8 @@ class ByColumn(Embedded):
         self.centres = part.centres
         self.centre_layers = self.layers(self.first(self.centres))
         self.centre_steps = self.steps(self.centres)
+        if self.mixer:
+            self.centre_numbers = self.mixer.numbers_at(self.centres)[:, None]
 
     def moved(self, points: Points) -> np.ndarray:
         """The inputs, measured from the first centre: a column that never differs gives zeros."""

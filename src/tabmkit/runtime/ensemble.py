@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tabmkit.backends.native import core as native
-from tabmkit.features.encoder import Encoder
+from tabmkit.features.encoder import NativeEncoder
 from tabmkit.network import forward
 from tabmkit.objectives.head import Head
 from tabmkit.objectives.objective import LOG, Objective
@@ -75,25 +75,6 @@ class Ensemble:
 def weighted_spread(members: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The members' standard deviation (rows, outputs), for weights that sum to 1."""
     return np.sqrt(weights @ np.square(members - (weights @ members)[:, None]))
-
-
-class NativeEncoder:
-    """Gives what `Encoder.transform` does, in one call."""
-
-    def __init__(self, encoder: Encoder) -> None:
-        self.compiled = native.core.Encoder()
-        # The inputs of the kinds that the core lacks come after all others.
-        self.others = [f for f in encoder.giving("numeric") if not f.add_to_core(self.compiled)]
-        self.n_numeric = encoder.n_numeric - sum(feature.width for feature in self.others)
-        self.n_categorical = sum(f.add_to_core(self.compiled) for f in encoder.giving("one_hot"))
-
-    def transform(self, table: TypedTable) -> tuple[np.ndarray, np.ndarray]:
-        numeric = np.empty((len(table.numbers), self.n_numeric), np.float32)
-        categorical = np.empty((len(numeric), self.n_categorical), np.int32)
-        self.compiled.transform(table.numbers, table.codes, numeric, categorical)
-        if self.others:
-            numeric = np.hstack([numeric, *(f.transform(table) for f in self.others)], dtype="f4")
-        return numeric, categorical
 
 
 class NativeForward:

@@ -31,14 +31,16 @@ def quick_reasons(
         if output is None or explainer.model.quantiles:
             sources[rows] = np.argsort(average(views, points))[:, -1 if output is None else output]
         for view, own in zip(views, points, strict=True):
-            effects = _rescaled(view, own, sources[rows], explainer.weights)
+            effects = _rescaled(view, own, table.numbers[rows], sources[rows], explainer.weights)
             values[rows, explainer.is_used] += effects
 
     explainer.in_tiles(fill, len(table), passes=4)
     return values, explainer.unsorted_base[sources], sources if output is None else outputs
 
 
-def _rescaled(view: ByColumn, rows: Points, outputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _rescaled(
+    view: ByColumn, rows: Points, numbers: np.ndarray, outputs: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
     """One pipeline's share of each column's effect on each row's output, (rows, columns)."""
     *blocks, last = view.layers(view.first(rows))
     slopes, term_slopes = _link_slopes(view, last, rows.terms, outputs)
@@ -62,6 +64,9 @@ def _rescaled(view: ByColumn, rows: Points, outputs: np.ndarray, weights: np.nda
             slope /= size + np.abs(other)
         total += slope
         of_centres += slope @ view.centre_steps[:, centre].swapaxes(1, 2)
+        if mixer := view.mixer:
+            mixed = mixer.mixed(numbers, view.centre_numbers[centre])
+            effects += mixer.transfers(mixed, slope, len(view.inputs)) * unit
     by_input = _backward(first, total).sum(axis=0) * view.moved(rows) * view.shares
     of_rows = np.array([by_input[:, own].sum(axis=1) for own in view.inputs]).T
     return effects + (of_rows - of_centres.sum(axis=0)) * unit

@@ -96,6 +96,11 @@ class Shapley:
             for view, rows, own in zip(views, points, steps, strict=True):
                 start = view.centre_layers[0][:, centre, None, None]
                 first = method.mix(start, own - view.centre_steps[:, centre, None])
+                if mixer := view.mixer:
+                    mixed = mixer.mixed(table.numbers, view.centre_numbers[centre])
+                    ends = rows.inputs[:, mixer.inputs], view.centres.inputs[centre, mixer.inputs]
+                    is_own = method.mix(np.zeros(1), np.eye(self.n_columns))[None] > 0
+                    first += mixer.steps(mixed, (ends[0] + ends[1]) / 2, is_own)
                 terms = view.centres.terms[centre]
                 terms = method.mix(terms, (rows.terms - terms)[:, None] * view.terms)
                 flat = first.reshape(len(first), -1, first.shape[-1]), np.concatenate(terms)

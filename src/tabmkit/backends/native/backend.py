@@ -114,9 +114,10 @@ class NativeStep(Step):
         decay = 0.0 if parameter.role == "undecayed" else settings.weight_decay
         decay += settings.bin_decay if parameter.role == "bins" else 0.0
         if parameter.role != "matrix" or settings.optimizer != "muon":
-            return core.Treatment(decay, muon_rows=0)
+            return core.Treatment(decay, 0, decay)
         is_first = name == "blocks.0.weight"
-        return core.Treatment(decay, self.layout.spec.d_dense if is_first else parameter.shape[-2])
+        muon_rows = self.layout.spec.d_dense if is_first else parameter.shape[-2]
+        return core.Treatment(decay, muon_rows, decay + settings.level_decay)
 
     def train(
         self,

@@ -57,6 +57,7 @@ class Optimizer:
         # Muon keeps its momentum in `mean`.
         self.mean, self.square = torch.zeros_like(flat.values), torch.zeros_like(flat.values)
         decays = [
+            (flat.levels, settings.weight_decay + settings.level_decay),
             (flat.decayed, settings.weight_decay),
             (flat.bins, settings.weight_decay + settings.bin_decay),
             (flat.undecayed, 0.0),

@@ -10,9 +10,9 @@ from tabmkit.network.spec import NetworkSpec
 class FlatParameters:
     """Moves parameters and gradients into `values` and `gradients`, of which they become views.
 
-    The order is Muon's matrices, what else is decayed, the bins' steps, and what is not decayed.
-    Names and roles are those of `spec`. Without one, all is decayed but the biases and what a
-    module lists as `undecayed`.
+    The order is Muon's matrices, the levels of wide features, what else is decayed, the bins'
+    steps, and what is not decayed. Names and roles are those of `spec`. Without one, all is
+    decayed but the biases and what a module lists as `undecayed`.
     """
 
     def __init__(self, module: nn.Module, spec: NetworkSpec | None, *, muon: bool) -> None:
@@ -50,7 +50,8 @@ class FlatParameters:
         undecayed_start = start - sum(tensor.numel() for tensor in roles["undecayed"].values())
         bins_start = undecayed_start - sum(tensor.numel() for tensor in roles["bins"].values())
         self.matrices = slice(0, n_matrix)
-        self.decayed = slice(n_matrix, bins_start)
+        self.levels = slice(n_matrix, sum(tensor.numel() for tensor in roles["matrix"].values()))
+        self.decayed = slice(self.levels.stop, bins_start)
         self.bins = slice(bins_start, undecayed_start)
         self.undecayed = slice(undecayed_start, start)
 
