@@ -9,8 +9,8 @@ Documented = TypeVar("Documented", bound=Callable[..., object])
 SECTIONS = {
     "parameters": """
 preset : {"default", "fast", "best", "paper"}, default="default"
-    "default" trains up to four networks, "fast" one small one, and "best" many with different
-    settings until `time_limit`. "paper" trains as the TabM paper does, and never changes.
+    "default" trains up to four networks, "fast" one small one, and "best" 16 larger ones, or
+    up to 64 within `time_limit`. "paper" trains as the TabM paper does, and never changes.
     The preset chooses every setting from `variant` to `loss`, `validation_fraction` and `refit`,
     that is left at None. `config_` shows what it chose.
 variant : {"tabm", "mini", "packed", "naive"}, default=None
@@ -129,8 +129,8 @@ text_features : sequence of str or int, default=None
 """,
     "attributes": """
 config_ : dict
-    The settings as the preset resolved them; for "best", those of the network with the most
-    weight. Keys that are not parameters are internal.
+    The settings as the preset resolved them, for the first network. Keys that are not parameters
+    are internal.
 columns_ : list of dict
     Each column's "name", the "kind" that it was read as, and the "reason".
 history_ : list of dict

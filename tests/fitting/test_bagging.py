@@ -9,7 +9,7 @@ from sklearn.metrics import root_mean_squared_error
 
 import tabmkit
 from tabmkit import TabMClassifier, TabMRegressor
-from tabmkit.fitting import best, phases, presets
+from tabmkit.fitting import phases, presets
 
 SMALL = {"k": 2, "d_block": 24, "max_epochs": 10, "random_state": 0, "precision": "float32"}
 FOLDS = SMALL | {"n_bags": 3, "refit": False}
@@ -113,17 +113,29 @@ def test_many_small_groups_get_folds_by_default():
     assert np.isfinite(TabMRegressor(**SMALL).fit(X, Y, groups=X.index // 3).oof_predictions_).all()
 
 
-def test_best_weights_different_networks_by_their_held_out_predictions(monkeypatch):
-    monkeypatch.setattr(best, "N_CANDIDATES_WITHOUT_TIME_LIMIT", 5)
+def test_best_weights_different_networks_by_their_held_out_predictions():
     given = {"X_val": X[200:], "y_val": Y[200:]}
     model = TabMRegressor(preset="best", n_bags=1, **SMALL).fit(X[:200], Y[:200], **given)
     score = root_mean_squared_error(Y[200:], model.predict(X[200:]))
     singles = pd.DataFrame(model.history_).groupby("network")["validation_score"].min()
 
-    assert len(singles) == 5 and score < singles.median()
+    assert len(singles) == 16 and score < singles.median()
     assert model.fit_report_["validation_score"] == pytest.approx(score, 1e-4)
     assert model.member_weights_.sum() == pytest.approx(1)
     assert {part.network.spec.d_block for part in model.predictor_.parts} == {24}
+
+
+def test_best_trains_round_after_round_on_the_same_folds():
+    model = TabMRegressor(preset="best", **SMALL).fit(X, Y)
+    networks = pd.DataFrame(model.history_).groupby("network")
+    assert networks["fold"].first().tolist() == [0, 1, 2, 3] * 4
+    assert model.fit_report_["stopped_by"] == "max_networks"
+    assert model.member_weights_ == pytest.approx(1 / model.n_members_)
+    score = root_mean_squared_error(Y, model.oof_predictions_)
+    assert model.fit_report_["validation_score"] == pytest.approx(score)
+    assert score**2 < (networks["validation_score"].min() ** 2).mean()
+    timed = TabMRegressor(preset="best", time_limit=1000, **SMALL | {"max_epochs": 1}).fit(X, Y)
+    assert timed.fit_report_["n_networks"] == 64
 
 
 def test_best_returns_a_model_however_little_time_there_is():

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from tabmkit.fitting.best import cautious_weights
 from tabmkit.fitting.blending import blocks
 from tabmkit.fitting.dataset import read_dataset
 from tabmkit.fitting.plan import FitOptions, Plan
@@ -30,10 +29,3 @@ def test_blocks_are_periods_or_whole_groups():
     by_group = blocks(rows, related, None)
     assert sorted(np.concatenate(by_group)) == list(rows) and len(by_group) == 20
     assert all(len(block) == 3 * len(set(related[block - 100])) for block in by_group)
-
-
-def test_a_blend_keeps_candidates_that_are_alike_and_drops_a_poor_one():
-    shared = guesses([1])[0] - Y
-    alike = [Y + shared + 0.05 * rng.normal(size=Y.shape) for _ in range(6)]
-    weights = cautious_weights(CV, [*alike, Y + 2 * shared])
-    assert weights[:6].min() >= 1 / 12 and weights[6] == 0 and weights.sum() == pytest.approx(1)

@@ -34,10 +34,11 @@ def test_a_fit_needs_no_estimator():
     X, y = make_friedman1(random_state=0)
     settings = {"k": 2, "d_block": 8, "max_epochs": 2, "n_bags": 2}
     options = FitOptions(overrides=settings, device="cpu", random_state=0)
-    predictor, plan, blend = fit_model(read_dataset(X, y, "regression"), options, Budget.start())
+    dataset = read_dataset(X, y, "regression", min_support=3)
+    predictor, plan, bag = fit_model(dataset, options, Budget.start())
     estimator = TabMRegressor(device="cpu", random_state=0, **settings).fit(X, y)
     assert_array_equal(predictor.predict(X), estimator.predict(X))
-    assert_array_equal(out_of_fold(plan, blend), estimator.oof_predictions_)
+    assert_array_equal(out_of_fold(plan, bag), estimator.oof_predictions_)
 
 
 def test_torch_is_not_imported_before_the_first_network(tmp_path):

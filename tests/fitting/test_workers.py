@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tabmkit import TabMRegressor, threads, tune
-from tabmkit.fitting import best, workers
+from tabmkit.fitting import bagging, workers
 from tabmkit.fitting.dataset import read_dataset
 from tabmkit.fitting.presets import resolve
 from tabmkit.fitting.progress import Monitor
@@ -98,19 +98,21 @@ def test_ctrl_c_stops_every_thread_and_keeps_the_best_model_so_far(
 
 
 def test_a_network_that_runs_out_of_memory_costs_best_only_that_network():
-    def lost_at_seed_five(cv, resources, config, seed, **rest):
-        if seed == np.random.default_rng(0).integers(2**31) + 5:
+    def sixth_is_lost(plan, resources, job, **rest):
+        if job.seed == bagging.fold_seed(np.random.default_rng(0).integers(2**31), 5):
             raise MemoryError("No memory is left.")
-        return train_bag(cv, resources, config, seed, **rest)
+        return train_network(plan, resources, job, **rest)
 
-    train_bag = best.train_bag
+    train_network = bagging.train_network
     with (
-        mock.patch.object(best, "train_bag", lost_at_seed_five),
+        mock.patch.object(bagging, "train_network", sixth_is_lost),
         pytest.warns(UserWarning, match="One network was left out. No memory"),
     ):
         model = TabMRegressor(preset="best", n_bags=1, n_jobs=2, **SMALL).fit(X, Y)
-    n_networks = len({epoch["network"] for epoch in model.history_})
-    assert n_networks == best.N_CANDIDATES_WITHOUT_TIME_LIMIT - 1
+    assert (model.fit_report_["n_networks"], model.fit_report_["stopped_by"]) == (
+        15,
+        "max_networks",
+    )
     assert np.isfinite(model.predict(X)).all()
 
 

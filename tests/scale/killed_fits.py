@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tabmkit import TabMClassifier
-from tabmkit.fitting import best
+from tabmkit.fitting import plan
 from tabmkit.tables import sampling
 from tabmkit.training import checkpoint, disk_rows, loop
 
@@ -32,7 +32,7 @@ def write_table(path):
 
 def fit(case, table, set_value, set_variable, **more):
     set_variable("TABMKIT_STEP", case if case == "plain" else "auto")
-    set_value(best, "N_CANDIDATES_WITHOUT_TIME_LIMIT", 5)  # the default's four, and one drawn
+    set_value(plan, "BEST_NETWORKS", (8, 8))
     set_value(sampling, "MOST_ROWS", 100)
     set_value(disk_rows, "CHUNK_BYTES", 2000)
     model = TabMClassifier(random_state=0, device="cpu", **SETTINGS | CASES[case] | more)

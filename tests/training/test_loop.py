@@ -10,7 +10,7 @@ from tabmkit.backends.torch.rows import Rows
 from tabmkit.backends.torch.step import TorchStep
 from tabmkit.objectives.objective import OBJECTIVES
 from tabmkit.training.loop import Trainer
-from tabmkit.training.schedules import Adaptive
+from tabmkit.training.schedules import Adaptive, Plateau
 
 
 class Retriever(torch.nn.Module):
@@ -80,3 +80,20 @@ def test_the_adaptive_rate_is_held_while_validation_improves(last_improvement, n
     assert epoch == n_epochs
     assert set(rates[20 : 100 * min(last_improvement, 28)]) == {1}
     assert rates[20:] == sorted(rates[20:], reverse=True) and 0 < rates[-1] < 0.01
+
+
+@pytest.mark.parametrize(
+    "errors, adapts_patience, n_epochs",
+    [
+        ([3, 2, 4, 5, 6, 7], True, 4),
+        ([3, 2, 4, 5, 6, 7], False, 6),
+        ([3, 2, 4, 3, 5, 4], True, 6),
+        ([99, *range(2, 11)], True, 10),
+    ],
+)
+def test_patience_is_halved_by_a_rising_error_and_doubled_on_clean_rows(
+    errors, adapts_patience, n_epochs
+):
+    schedule = Plateau(TrainingSettings(patience=4, adapts_patience=adapts_patience), 100)
+    reasons = [schedule.reason_to_stop(*told) for told in enumerate(errors, 1)]
+    assert reasons.index("patience") + 1 == n_epochs

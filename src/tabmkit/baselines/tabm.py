@@ -73,7 +73,7 @@ def paper(variant: str, embedding: str = "none", *, shares: bool = False, **kind
 
 
 def preset(name: str) -> Variant:
-    """A preset keeps its own schedule under every protocol. "best" does its own search.
+    """A preset keeps its own schedule under every protocol. "best" is too slow to search.
 
     Free text is off, since the models that it is compared with get none.
     """

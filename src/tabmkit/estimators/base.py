@@ -39,8 +39,11 @@ def _explaining_catboost_names(method: Method) -> Method:
     def explaining(*arguments: Any, **keywords: Any) -> Any:
         try:
             return method(*arguments, **keywords)
-        except TypeError:
+        except TypeError as error:
             refuse_catboost_names(keywords)
+            if method is Arguments.__init__:  # Python names that class, which users never see.
+                message = str(error).replace(method.__qualname__, type(arguments[0]).__name__)
+                raise TypeError(message) from None
             raise
 
     return cast(Method, explaining)
@@ -213,11 +216,11 @@ class TabMEstimator(Arguments, FittedMixin, BaseEstimator):
         """`time_limit` counts from the start of `clock`."""
         options = self._options(callback)
         dataset, budget = self._read(X, y, given), clock.limited_to(self.time_limit)
-        self.predictor_, plan, blend = fit_model(dataset, options, budget)
+        self.predictor_, plan, bag = fit_model(dataset, options, budget)
         self.__dict__.pop("oof_predictions_", None)
-        if (held_out := out_of_fold(plan, blend)) is not None:
+        if (held_out := out_of_fold(plan, bag)) is not None:
             self.oof_predictions_ = held_out
-        if blend.stopped_by == "interrupt":
+        if bag.stopped_by == "interrupt":
             raise KeyboardInterrupt
         return self
 

@@ -1,4 +1,4 @@
-"""From trained bags to a `Predictor`, with its report, intervals and summaries of the rows."""
+"""From a trained bag to a `Predictor`, with its report, intervals and summaries of the rows."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tabmkit.fitting.bagging import Blend
+from tabmkit.fitting.bagging import Bag
 from tabmkit.fitting.calibration import (
     Validated,
     held_out_moves,
@@ -26,42 +26,42 @@ from tabmkit.tables.profile import Profile, fit_profile, sampled
 
 def assemble(
     plan: Plan,
-    blend: Blend,
+    bag: Bag,
     monitor: Monitor,
     params: dict[str, Any],
     n_processes: int = 1,
 ) -> Predictor:
     dataset = plan.dataset
-    report = fit_report(plan, blend) | {"n_processes": n_processes}
+    report = fit_report(plan, bag) | {"n_processes": n_processes}
     metadata = {
         "params": params,
-        "config": blend.bags[0].config.as_json() | {"metric": plan.metric.name},
+        "config": bag.config.as_json() | {"metric": plan.metric.name},
         "history": monitor.history,
         "fit_report": report,
         "sketches": dataset.sketches,
         "roles": dataset.roles,
         "never_negative": dataset.sample.times is not None and bool(dataset.sample.y.min() >= 0),
-        "unseen_error": usual_error(plan, *plan.predicted(blend.prediction)),
+        "unseen_error": usual_error(plan, *plan.predicted(bag.prediction)),
     }
-    parts = [_weighted(network.pipeline, share) for _, network, share in blend.networks()]
+    pipelines = (network.pipeline for network in bag.networks.values())
+    parts = [*map(_weighted, pipelines, bag.weights)]
     if dataset.periods and not plan.left_out:
         dataset = refined(dataset, plan.predictor(parts), report["n_refit_rows"] > 0)
     plan = replace(plan, dataset=dataset)
-    validated = validated_networks(plan, blend)
+    validated = validated_networks(plan, bag)
     predictor = without_bias(plan, replace(plan.predictor(parts), metadata=metadata), validated)
-    predictor = with_intervals(plan, predictor, validated, blend.prediction)
+    predictor = with_intervals(plan, predictor, validated, bag.prediction)
     predictor = replace(background.fitted(predictor, dataset), profile=_profile(predictor, dataset))
     report["fit_seconds"] = monitor.budget.elapsed
     return predictor
 
 
-def validated_networks(plan: Plan, blend: Blend) -> list[Validated]:
+def validated_networks(plan: Plan, bag: Bag) -> list[Validated]:
     by_fold, is_refitted = defaultdict(list), False
-    for fold, network, share in blend.networks():
+    for (number, network), share in zip(bag.networks.items(), bag.weights, strict=True):
         assert network.validated is not None
-        by_fold[fold * blend.bags[0].config.cross_validate].append(
-            _weighted(network.validated, share)
-        )
+        fold = number % len(plan.folds) if bag.config.cross_validate else 0
+        by_fold[fold].append(_weighted(network.validated, share))
         is_refitted |= network.report["n_refit_rows"] > 0
     return [
         Validated(plan.folds[at], plan.predictor(parts), is_refitted)
@@ -73,17 +73,17 @@ def _weighted(pipeline: Pipeline, share: float) -> Pipeline:
     return replace(pipeline, member_weights=pipeline.member_weights * share)
 
 
-def held_out_prediction(plan: Plan, blend: Blend) -> np.ndarray:
+def held_out_prediction(plan: Plan, bag: Bag) -> np.ndarray:
     """Of `plan.validated`, without what a trend has seen of those rows."""
-    return as_forecast(plan, blend.prediction) if plan.dataset.periods else blend.prediction
+    return as_forecast(plan, bag.prediction) if plan.dataset.periods else bag.prediction
 
 
-def out_of_fold(plan: Plan, blend: Blend) -> np.ndarray | None:
+def out_of_fold(plan: Plan, bag: Bag) -> np.ndarray | None:
     """For each row of X, what the network that did not train on it predicts. None without folds."""
     dataset = plan.dataset
-    if dataset.validation or dataset.is_streamed or not blend.bags[0].config.cross_validate:
+    if dataset.validation or dataset.is_streamed or not bag.config.cross_validate:
         return None
-    held_out = held_out_prediction(plan, blend)
+    held_out = held_out_prediction(plan, bag)
     if plan.objective.quantiles:
         held_out = np.sort(held_out + held_out_moves(plan, held_out))
     y_pred = np.full((dataset.n_given_rows, held_out.shape[1]), np.nan)
@@ -93,9 +93,9 @@ def out_of_fold(plan: Plan, blend: Blend) -> np.ndarray | None:
     )
 
 
-def fit_report(plan: Plan, blend: Blend) -> dict[str, Any]:
-    dataset, y_pred = plan.dataset, held_out_prediction(plan, blend)
-    networks = [network for _, network, _ in blend.networks()]
+def fit_report(plan: Plan, bag: Bag) -> dict[str, Any]:
+    dataset, y_pred = plan.dataset, held_out_prediction(plan, bag)
+    networks = [*bag.networks.values()]
     first = networks[0]
     constant = plan.constant_prediction()
     return {
@@ -109,7 +109,7 @@ def fit_report(plan: Plan, blend: Blend) -> dict[str, Any]:
         "best_epoch": first.outcome.best_epoch,
         "n_epochs": len(first.outcome.epochs),
         "n_steps": sum(network.outcome.n_steps for network in networks),
-        "stopped_by": blend.stopped_by,
+        "stopped_by": bag.stopped_by,
         "n_networks": len(networks),
         **first.report,
         "n_parameters": sum(network.pipeline.network.spec.n_parameters for network in networks),

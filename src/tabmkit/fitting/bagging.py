@@ -1,10 +1,11 @@
-"""A bag, which is a network for each fold, and a blend of bags, which is what a fit trains."""
+"""A bag, which is what a fit trains: a network for each fold, in one round or in several."""
 
 import math
+import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -19,49 +20,42 @@ from tabmkit.fitting.workers import SEQUENTIAL, Resources, Task, Workers
 from tabmkit.training.budget import Budget
 from tabmkit.training.loop import Epoch
 
-# Told the fold's number and each epoch that ends on it.
+# Told the network's number and each epoch that it ends.
 OnEpoch = Callable[[int, Epoch], None]
+# A network begins only if this share of an earlier one's time is left, for its rows and an epoch.
+LEAST_SHARE_OF_TIME = 0.3
+MOST_PICKS = 32
+CUT_SHORT = "interrupt", "time_limit"
 
 
 @dataclass(frozen=True)
 class Bag:
     config: Config
-    networks: dict[int, Trained]  # by fold
+    networks: dict[int, Trained]  # by number; the folds take turns
     weights: np.ndarray
     # On `plan.validated`, each from the networks that validated on it; NaN if none did.
     prediction: np.ndarray
-    interrupted: bool
+    stopped_by: str
+
+    @classmethod
+    def of(
+        cls,
+        plan: Plan,
+        config: Config,
+        networks: dict[int, Trained],
+        weights: np.ndarray,
+        also: Collection[str] = (),
+    ) -> Self:
+        """`also` holds the reasons for which other networks were left out."""
+        reasons = [network.outcome.stopped_by for network in networks.values()]
+        reason = "max_networks" if config.n_rounds > 1 else reasons[0]
+        reason = next((each for each in CUT_SHORT if each in {*reasons, *also}), reason)
+        return cls(config, networks, weights, _averaged(plan, networks, weights), reason)
 
     @property
     def is_complete(self) -> bool:
         """A bag that lacks folds was scored on other rows, and cannot be compared with others."""
-        return len(self.networks) == self.config.n_bags
-
-
-@dataclass(frozen=True)
-class Blend:
-    bags: list[Bag]  # the one with the most weight first
-    weights: list[float]
-    stopped_by: str
-
-    @classmethod
-    def of(cls, bag: Bag) -> Self:
-        reasons = [network.outcome.stopped_by for network in bag.networks.values()]
-        reason = "time_limit" if "time_limit" in reasons or not bag.is_complete else reasons[0]
-        return cls([bag], [1.0], "interrupt" if bag.interrupted else reason)
-
-    @cached_property
-    def prediction(self) -> np.ndarray:
-        total = np.zeros(self.bags[0].prediction.shape)
-        for bag, weight in zip(self.bags, np.array(self.weights), strict=True):
-            total += weight * bag.prediction
-        return total
-
-    def networks(self) -> Iterator[tuple[int, Trained, float]]:
-        """Each with its fold's number and its share of the prediction."""
-        for bag, bag_weight in zip(self.bags, self.weights, strict=True):
-            for (fold, network), weight in zip(bag.networks.items(), bag.weights, strict=True):
-                yield fold, network, weight * bag_weight
+        return len(self.networks) >= self.config.n_bags
 
 
 def train_bag(
@@ -74,28 +68,42 @@ def train_bag(
     on_epoch: OnEpoch,
     workers: Workers = SEQUENTIAL,
 ) -> Bag:
-    """Shares the time among the folds. It ends early, with fewer networks, if none is left."""
+    """The first round shares the time among its folds. A later network may take all that is left,
+    and is left out if that is too little."""
     trained: dict[int, Trained] = {}
     tables: dict[int, SharedTables] = defaultdict(SharedTables)
-    interrupted = False
+    reasons: set[str] = set()
+    began = budget.elapsed
 
     def tasks(numbers: range) -> Iterator[Task]:
         for number in numbers:
-            if interrupted or (number and budget.is_spent(resources.group)):
+            usual = (budget.elapsed - began) / len(trained) if trained else 0
+            in_time = budget.reserve(LEAST_SHARE_OF_TIME * usual)
+            if "interrupt" in reasons or (number and in_time.is_spent(resources.group)):
+                reasons.add("time_limit")
                 return
-            first, later = config.first_alike(number), range(number + 1, config.n_bags)
+            first, later = config.first_alike(number), range(number + 1, config.n_networks)
             seeds = fold_seed(seed, number), fold_seed(seed, first)
-            job = Job(FIT, plan.folds[number], config.of_network(number), *seeds, tables[first])
+            fold = plan.folds[number % len(plan.folds)]
+            job = Job(FIT, fold, config.of_network(number), *seeds, tables[first])
             if first not in map(config.first_alike, later):
                 del tables[first]  # so that the rows are freed with their last network
-            share = budget.share(math.ceil((numbers.stop - number) / workers.size))
+            n_sharing = max(min(numbers.stop, config.n_bags) - number, 1)
+            share = budget.share(math.ceil(n_sharing / workers.size))
             yield Task(number, partial(train_network, job=job), share, partial(on_epoch, number))
 
     def run(numbers: range) -> None:
-        nonlocal interrupted
         for number, finish in workers.run(tasks(numbers), plan, resources):
-            trained[number] = finish()
-            interrupted |= trained[number].outcome.stopped_by == "interrupt"
+            try:
+                network = finish()
+            except (ChildProcessError, MemoryError) as error:
+                if number < config.n_bags:
+                    raise
+                warnings.warn(f"One network was left out. {error}", stacklevel=2)
+                continue
+            reasons.add(network.outcome.stopped_by)
+            if number < config.n_bags or network.outcome.stopped_by not in CUT_SHORT:
+                trained[number] = network
 
     try:
         if config.most_epochs_in_all:
@@ -106,32 +114,29 @@ def train_bag(
             n_bags = min(max(round(config.most_epochs_in_all / n_epochs), 1), config.n_bags)
             shorter = [changes | {"max_epochs": n_epochs} for changes in config.variations]
             config = replace(config, n_bags=n_bags, variations=shorter)
-        run(range(len(trained), config.n_bags))
+        run(range(len(trained), config.n_networks))
     except KeyboardInterrupt:
         if not trained:
             raise
-        interrupted = True
+        reasons.add("interrupt")
 
-    trained = dict(sorted(trained.items()))
-    n = len(trained)
+    trained, n = dict(sorted(trained.items())), len(trained)
     weights = np.full(n, 1 / n)
     # Networks on different folds cannot be compared, and those of one kind differ only by luck.
     if config.variations and not config.cross_validate:
-        predictions = [averaged(plan, dict([item]), np.ones(1)) for item in trained.items()]
-        weights = blend_weights(predictions, plan.error, n_first=n, n_picks=2 * n)
-    return Bag(config, trained, weights, averaged(plan, trained, weights), interrupted)
+        predictions = [_averaged(plan, dict([item]), np.ones(1)) for item in trained.items()]
+        weights = blend_weights(predictions, plan.error, min(2 * n, MOST_PICKS))
+    return Bag.of(plan, config, trained, weights, reasons)
 
 
-def averaged(plan: Plan, by_fold: dict[int, Trained], weights: np.ndarray) -> np.ndarray:
-    first = next(iter(by_fold.values())).prediction
-    if len(by_fold) == 1 and len(first) == len(plan.validated):
+def _averaged(plan: Plan, networks: dict[int, Trained], weights: np.ndarray) -> np.ndarray:
+    first = next(iter(networks.values())).prediction
+    if len(networks) == 1 and len(first) == len(plan.validated):
         return first
-    totals, shares = (
-        np.zeros((len(plan.validated), first.shape[1])),
-        np.zeros((len(plan.validated), 1)),
-    )
-    for (number, network), weight in zip(by_fold.items(), weights, strict=True):
-        rows = plan.validated.searchsorted(plan.folds[number].validation)
+    totals = np.zeros((len(plan.validated), first.shape[1]))
+    shares = np.zeros((len(plan.validated), 1))
+    for (number, network), weight in zip(networks.items(), weights, strict=True):
+        rows = plan.validated.searchsorted(plan.folds[number % len(plan.folds)].validation)
         totals[rows] += weight * network.prediction
         shares[rows] += weight
     return np.divide(totals, np.where(shares, shares, np.nan), out=totals)

@@ -38,17 +38,15 @@ class _Selection:
         return self.counts / self.counts.sum()
 
 
-def blend_weights(
-    predictions: list[np.ndarray], error: Error, n_first: int, n_picks: int
-) -> np.ndarray:
-    """A pick for each of the best `n_first`, then `n_picks` greedy ones.
+def blend_weights(predictions: list[np.ndarray], error: Error, n_picks: int) -> np.ndarray:
+    """A pick for each, then `n_picks` greedy ones.
 
     That start, and going on when a pick does not help, keep the weights from fitting noise.
     """
     if len(predictions) == 1:
         return np.ones(1)
     selection, everyone = _Selection(predictions, error), range(len(predictions))
-    for pick in sorted(np.argsort(selection.errors_after(everyone), kind="stable")[:n_first]):
+    for pick in everyone:
         selection.add(pick)
     for _ in range(n_picks):
         selection.add(int(selection.errors_after(everyone).argmin()))

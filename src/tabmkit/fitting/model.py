@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tabmkit.backends.interface import (
     SINGLE_PROCESS,
@@ -13,8 +13,7 @@ from tabmkit.backends.interface import (
     is_distributed,
 )
 from tabmkit.fitting.assembly import assemble
-from tabmkit.fitting.bagging import Blend, train_bag
-from tabmkit.fitting.best import train_best
+from tabmkit.fitting.bagging import Bag, train_bag
 from tabmkit.fitting.checkpoints import CheckpointFolder, Identity, difference, identify
 from tabmkit.fitting.dataset import Dataset
 from tabmkit.fitting.plan import FitOptions, Plan
@@ -31,7 +30,7 @@ SHARE_FOR_ASSEMBLY, MOST_SECONDS_FOR_ASSEMBLY = 0.1, 3
 class FitResult(NamedTuple):
     predictor: Predictor
     plan: Plan
-    blend: Blend
+    bag: Bag
 
 
 def fit_model(dataset: Dataset, options: FitOptions, budget: Budget) -> FitResult:
@@ -44,20 +43,19 @@ def fit_model(dataset: Dataset, options: FitOptions, budget: Budget) -> FitResul
             Monitor(plan.metric, budget, verbose, options.callback, resources.group) as monitor,
         ):
             kept = min(SHARE_FOR_ASSEMBLY * (options.time_limit or 0), MOST_SECONDS_FOR_ASSEMBLY)
-            given: dict[str, Any] = {"budget": budget.reserve(kept), "workers": workers}
-            if options.preset == "best":
-                blend = train_best(
-                    plan, resources, config, options.overrides, seed, monitor, **given
-                )
-            else:
-                on_epoch = partial(monitor.on_epoch, config)
-                blend = Blend.of(
-                    train_bag(plan, resources, config, seed, on_epoch=on_epoch, **given)
-                )
+            bag = train_bag(
+                plan,
+                resources,
+                config,
+                seed,
+                budget=budget.reserve(kept),
+                on_epoch=partial(monitor.on_epoch, config),
+                workers=workers,
+            )
     if options.was_stopped_by_callback:
-        blend = replace(blend, stopped_by="callback")
-    predictor = assemble(plan, blend, monitor, options.params, resources.group.size)
-    return FitResult(predictor, plan, blend)
+        bag = replace(bag, stopped_by="callback")
+    predictor = assemble(plan, bag, monitor, options.params, resources.group.size)
+    return FitResult(predictor, plan, bag)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import numpy as np
 from tabmkit import tables
 from tabmkit.fitting.blending import Estimate, blocks
 from tabmkit.fitting.dataset import Dataset, Fold, Sample
-from tabmkit.fitting.presets import Config, Shape, resolve
+from tabmkit.fitting.presets import BEST_NETWORKS, Config, Shape, resolve
 from tabmkit.fitting.progress import Callback
 from tabmkit.fitting.scoring import choose_metric, loss_metric
 from tabmkit.objectives.metrics import Metric
@@ -46,7 +46,12 @@ class FitOptions:
     params: dict[str, Any] = field(default_factory=dict)
 
     def config(self, shape: Shape, searched: dict[str, Any] | None = None) -> Config:
-        return resolve(self.preset, shape, self.overrides | (searched or {}))
+        config = resolve(self.preset, shape, self.overrides | (searched or {}))
+        if self.preset != "best":
+            return config
+        return replace(
+            config, n_rounds=math.ceil(BEST_NETWORKS[bool(self.time_limit)] / config.n_bags)
+        )
 
     @property
     def was_stopped_by_callback(self) -> bool:

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-import numpy as np
-
 from tabmkit.backends.settings import TrainingSettings
 from tabmkit.features.feature import EncoderSettings
 from tabmkit.network.spec import NetworkSettings
@@ -26,6 +24,8 @@ RECIPE: dict[str, Any] = {
     "statistics_from": 32,
     "max_pairs": 12,
     "value_statistics": True,
+    "max_contrasts": 4,
+    "relevance_from": 16,
     "dropout": 0.0,
     "merges_slivers": True,
     "frequency_scale": 0.7,
@@ -45,6 +45,7 @@ COSINE: dict[str, Any] = {
 }
 # From this many rows on: the value.
 BATCH_SIZES = {0: 64, 1_500: 128, 6_000: 256, 100_000: 512, 1_000_000: 1024}
+FAST_BATCH_SIZES = {50_000: 512}
 # A GPU's time goes by the number of steps. These leave a fit at least about 4,000.
 GPU_BATCH_SIZES = {300_000: 1024, 1_000_000: 2048, 4_000_000: 8192}
 SMALL_TABLE_ROWS = 30_000
@@ -54,6 +55,8 @@ USUAL_ROWS, FIRST_EPOCHS, EPOCHS_IN_ALL = 100_000, (20, -0.35), (8, -0.7)
 MOST_VALIDATION_ROWS = 40_000
 LEAST_ROWS_TO_FOLD = 20
 MOST_EPOCHS = 200
+# "best" has so many networks without a time limit, and with one. They are wider and train longer.
+BEST_NETWORKS, BEST_WIDTH, BEST_LENGTH = (16, 64), 1.5, 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +64,7 @@ class Config(EncoderSettings, NetworkSettings, TrainingSettings):
     """The defaults are the paper's, and frozen with its preset."""
 
     n_bags: int = 1
+    n_rounds: int = 1  # each trains a further network on every fold, while time lasts
     # If the first network shows that all would take more epochs than this together, fewer follow.
     most_epochs_in_all: int = 0  # 0: off
     cross_validate: bool = False  # whether each network of a bag validates on its own fold
@@ -71,6 +75,10 @@ class Config(EncoderSettings, NetworkSettings, TrainingSettings):
     metric: str | Callable[..., float]
     loss: str | Callable[..., Any]
 
+    @property
+    def n_networks(self) -> int:
+        return self.n_bags * self.n_rounds
+
     def of_network(self, number: int) -> "Config":
         kinds = [{}, *self.variations]
         return replace(self, **kinds[number % len(kinds)])
@@ -79,7 +87,7 @@ class Config(EncoderSettings, NetworkSettings, TrainingSettings):
         """The first network of a bag that has the same encoded rows as this one."""
         if self.cross_validate:
             return number
-        configs = map(self.of_network, range(number + 1))
+        configs = map(self.of_network, range(number % (1 + len(self.variations)) + 1))
         settings = [[getattr(each, f.name) for f in fields(EncoderSettings)] for each in configs]
         return settings.index(settings[-1])
 
@@ -134,66 +142,79 @@ def _paper(shape: Shape, overrides: dict[str, Any]) -> dict[str, Any]:
 
 def _modern(preset: str, shape: Shape, overrides: dict[str, Any]) -> dict[str, Any]:
     n_rows = max(shape.n_rows, 1)
-    sizes = BATCH_SIZES | GPU_BATCH_SIZES if shape.is_for_gpu else BATCH_SIZES
+    is_small, is_fast = n_rows < SMALL_TABLE_ROWS, preset == "fast"
+    sizes = BATCH_SIZES | (FAST_BATCH_SIZES if is_fast else {})
+    sizes |= GPU_BATCH_SIZES if shape.is_for_gpu else {}
     batch_size = overrides.get("batch_size", _by_rows(n_rows, sizes))
     steps_per_epoch = math.ceil(n_rows / batch_size)
-    is_small, is_fast = n_rows < SMALL_TABLE_ROWS, preset == "fast"
+    longer = BEST_LENGTH if preset == "best" else 1
     length = 2 if shape.n_classes > 2 else 1  # more classes take longer to learn
-    least_epochs = 6 if is_fast else 12 if is_small else max(_for_rows(n_rows, *FIRST_EPOCHS), 4)
-    max_epochs = min(max(math.ceil(1200 * length / steps_per_epoch), least_epochs), MOST_EPOCHS)
+    least_epochs = 12 if is_small else max(_for_rows(n_rows, *FIRST_EPOCHS), 4)
+    max_epochs = max(math.ceil(1200 * length / steps_per_epoch), 6 if is_fast else least_epochs)
+    max_epochs = min(max_epochs * longer, MOST_EPOCHS)
     stalled_steps, stalled_epochs = (100, 3) if is_small and not is_fast else (60, 2)
+    patience = max(stalled_epochs, math.ceil(stalled_steps * length / steps_per_epoch))
     if refit := overrides.get("refit", shape.wants_refit):
         max_epochs = int(max_epochs * (1 - COOLING_SHARE))  # the refit does the cooling
-    settings = RECIPE | {
-        "k": 4,
-        "n_blocks": 2 if is_small else 3,
-        "d_block": 128,
-        "d_embedding": 4,
+    first, *others = _networks(preset, shape, steps_per_epoch)
+    settings = RECIPE | first
+    settings |= {
         "n_bins": min(max(n_rows // 48, 8), 128),
         "batch_size": batch_size,
-        # With small batches, orthogonalising is most of a step.
-        "muon_rounds": 3 if batch_size < 256 else 4,
-        "patience": max(stalled_epochs, math.ceil(stalled_steps * length / steps_per_epoch)),
+        # With small batches or networks, orthogonalising is most of a step.
+        "muon_rounds": 3 if batch_size < 256 or is_fast else 4,
+        "patience": patience * longer,
+        "adapts_patience": "patience" not in overrides,
         "max_epochs": max_epochs,
         "refit": refit,
         "validation_fraction": min(max(4000 / n_rows, 0.1), 0.2, MOST_VALIDATION_ROWS / n_rows),
     }
     if is_fast:
         return settings
-    if not is_small:
-        # Where there is little noise, steps and width are worth more than members.
-        settings |= {"k": 2, "d_block": 160, "d_embedding": 8 if shape.n_numeric <= 16 else 4}
-        if shape.is_for_gpu:  # which that network would leave almost idle
-            settings |= {"k": 4, "d_block": 256}
-        if preset != "best" and "n_bags" not in overrides:
-            settings["most_epochs_in_all"] = max(_for_rows(n_rows, *EPOCHS_IN_ALL), 1)
-    variations = _variations(shape, overrides)
-    n_bags = 1 + len(variations)
-    if preset == "best" and not (is_small and shape.is_foldable):
-        n_bags = 1
-    return settings | {"n_bags": n_bags, "variations": variations}
+    if not is_small and preset == "default" and "n_bags" not in overrides:
+        settings["most_epochs_in_all"] = max(_for_rows(n_rows, *EPOCHS_IN_ALL), 1)
+    # The settings beside the cosine embedding suit only that one.
+    others = [{} if "embedding" in kind.keys() & overrides else kind for kind in others]
+    variations = [{name: kind[name] for name in kind if name not in overrides} for kind in others]
+    # On a single split, the networks of "best" take the time one after another.
+    is_in_turn = preset == "best" and not (is_small and shape.is_foldable)
+    return settings | {"n_bags": 1 if is_in_turn else 1 + len(others), "variations": variations}
 
 
-def _variations(shape: Shape, overrides: dict[str, Any]) -> list[dict[str, Any]]:
-    kinds: list[dict[str, Any]]
-    if shape.n_rows < SMALL_TABLE_ROWS:
-        kinds = [
-            COSINE | {"frequency_scale": 2.0, "numerical_transform": "robust"},
+def _networks(preset: str, shape: Shape, steps_per_epoch: int) -> list[dict[str, Any]]:
+    """The first network, and what each of the others does differently."""
+    is_small = shape.n_rows < SMALL_TABLE_ROWS
+    first: dict[str, Any] = {"k": 4, "n_blocks": 2, "d_block": 128, "d_embedding": 4}
+    if preset == "fast":
+        return [first if is_small else first | {"k": 2, "n_blocks": 3, "d_block": 96}]
+    # A level is forgotten in about an epoch, unless its rows keep saying the same. That helps on
+    # noisy tables and harms on clean ones, so only some networks do it.
+    forgetful = {"level_decay": min(250 / steps_per_epoch, 10.0)}
+    if is_small:
+        if preset == "default" and shape.n_classes <= 2:
+            first |= {"k": 3, "d_block": 96}
+        # A contrast that misleads then misleads only half of the bag.
+        cosine = COSINE | forgetful | {"max_contrasts": 0, "relevance_from": 0}
+        others: list[dict[str, Any]] = [
+            cosine | {"frequency_scale": 2.0, "numerical_transform": "robust"},
             {"variant": "mini", "n_blocks": 3, "d_block": 96, "d_embedding": 8, "bin_decay": 0.3},
-            COSINE | {"d_block": 64, "value_statistics": False},
+            cosine | {"d_block": 64, "value_statistics": False},
         ]
     else:
+        # Where there is little noise, steps and width are worth more than members.
+        first |= {"k": 2, "n_blocks": 3, "d_block": 160}
+        first |= {"d_embedding": 8 if shape.n_numeric <= 16 else 4}
+        if shape.is_for_gpu:  # which that network would leave almost idle
+            first |= {"k": 4, "d_block": 256}
         # These follow only on noisy tables. They share the first network's encoded rows.
-        cosine = {"embedding": "cosine", "d_embedding": 8, "frequency_scale": 1.0}
-        small = {"k": 4, "d_block": 128, "d_embedding": 4}
-        kinds = [
-            small,
-            small | cosine | {"d_block": 96},
-            small | {"variant": "mini", "n_blocks": 2},
-        ]
-    # The settings beside the cosine embedding suit only that one.
-    kinds = [{} if "embedding" in kind.keys() & overrides else kind for kind in kinds]
-    return [{name: kind[name] for name in kind if name not in overrides} for kind in kinds]
+        small = {"k": 4, "d_block": 128, "d_embedding": 4} | forgetful
+        cosine = {"embedding": "cosine", "d_embedding": 8, "frequency_scale": 1.0, "d_block": 96}
+        others = [small, small | cosine, small | {"variant": "mini", "n_blocks": 2}]
+    wider = BEST_WIDTH if preset == "best" else 1
+    return [
+        kind | {"d_block": round(wider * kind.get("d_block", first["d_block"]))}
+        for kind in (first, *others)
+    ]
 
 
 def _for_rows(n_rows: int, usual: float, power: float) -> int:
@@ -202,34 +223,3 @@ def _for_rows(n_rows: int, usual: float, power: float) -> int:
 
 def _by_rows(n_rows: int, from_rows: dict[int, int]) -> int:
     return from_rows[max(least for least in from_rows if least <= n_rows)]
-
-
-def draw_variation(config: Config, task: str, rng: np.random.Generator) -> dict[str, Any]:
-    """Settings for one more network of the "best" preset."""
-
-    def one_of(*values: Any) -> Any:
-        return values[rng.integers(len(values))]
-
-    def between(low: float, high: float) -> float:
-        return math.exp(rng.uniform(math.log(low), math.log(high)))
-
-    learning_rate, length = between(0.003, 0.012), between(1, 2)
-    return {
-        "variant": one_of("tabm", "mini"),
-        "k": one_of(4, 4, 8),
-        "max_epochs": min(round(config.max_epochs * length), MOST_EPOCHS),
-        "patience": round(config.patience * length),
-        "n_blocks": max(config.n_blocks + one_of(-1, 0, 0, 1), 1),
-        "d_block": max(config.d_block + one_of(-64, -32, 0, 64), 1),
-        "dropout": one_of(0.0, 0.0, 0.15) if task == "classification" else 0.0,
-        "numerical_transform": one_of("robust", "robust", "quantile"),
-        "embedding": one_of("piecewise", "cosine"),
-        "n_bins": max(round(config.n_bins * between(0.4, 1.5)), 2),
-        "d_embedding": one_of(4, 8),
-        "frequency_scale": between(0.4, 3),
-        "statistics_from": one_of(0, 8, 32, 32),
-        "learning_rate": learning_rate,
-        "muon_rate_ratio": between(0.008, 0.035) / learning_rate,
-        "weight_decay": between(0.03, 0.3),
-        "bin_decay": one_of(0.3, 1.0, 3.0),
-    }

@@ -36,7 +36,7 @@ class Callback:
 
 
 class Monitor:
-    """Networks are numbered in the order of their training, over all folds and candidates."""
+    """Networks are numbered in the order of their training, over all folds and rounds."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class Monitor:
                 self.bar.update(self.task, completed=1, left="")
             self.bar.stop()
 
-    def on_epoch(self, config: Config, fold: int, epoch: Epoch) -> None:
+    def on_epoch(self, config: Config, number: int, epoch: Epoch) -> None:
         score = self.metric.as_error(epoch.error)
         self.network += epoch.number == 1
         if epoch.is_best or epoch.number == 1:
@@ -89,7 +89,7 @@ class Monitor:
         self.history.append(
             {
                 "network": self.network,
-                "fold": fold,
+                "fold": number % config.n_bags,
                 "epoch": epoch.number,
                 "train_loss": epoch.train_loss,
                 "validation_score": score,
@@ -97,18 +97,18 @@ class Monitor:
             }
         )
         if self.bar is not None:
-            self._show(config, fold, epoch, score)
+            self._show(config, number, epoch, score)
         if self.callback is not None:
             record = self.trial | self.history[-1] | {"is_best": bool(epoch.is_best)}
             self.callback.tell(record, self.group, has_model=epoch.is_best or epoch.number > 1)
 
-    def _show(self, config: Config, fold: int, epoch: Epoch, score: float) -> None:
-        bag = f"bag {fold + 1}/{config.n_bags}, " if config.n_bags > 1 else ""
+    def _show(self, config: Config, number: int, epoch: Epoch, score: float) -> None:
+        bag = f"network {number + 1}/{config.n_networks}, " if config.n_networks > 1 else ""
         text = (
             f"{self.label}{bag}epoch {epoch.number}: validation {self.metric.name} {score:.5g} "
             f"(best {self.best:.5g})"
         )
-        self._foresee(config, fold, epoch.number, epoch.planned)
+        self._foresee(config, number, epoch.number, epoch.planned)
         self._draw(description=text)
         if self.verbose > 1:
             self.bar.console.print(text, markup=False, highlight=False)
@@ -119,17 +119,17 @@ class Monitor:
             self._foresee(config, 0, n_epochs, planned)
         self._draw()
 
-    def _foresee(self, config: Config, fold: int, n_epochs: float, planned: int) -> None:
+    def _foresee(self, config: Config, number: int, n_epochs: float, planned: int) -> None:
         # Validation may stop a network sooner, and a refit, which tells of no epochs, follows it.
         own = n_epochs / planned / (1 + REFIT_LENGTH * config.refit)
-        n_networks = min(config.n_bags, max(config.most_epochs_in_all // planned, fold + 1))
-        share = (fold + own) / (n_networks if config.most_epochs_in_all else config.n_bags)
+        n_networks = min(config.n_bags, max(config.most_epochs_in_all // planned, number + 1))
+        share = (number + own) / (n_networks if config.most_epochs_in_all else config.n_networks)
         began = self.began if self.began < math.inf else 0  # Ray's workers tell of no steps
         self.ends = began + (self.budget.elapsed - began) / share
 
     def _draw(self, **fields: str) -> None:
         elapsed, left = self.budget.elapsed, self.budget.seconds_left
-        if not (self.label and self.budget.is_limited):  # "best" and a search use the time up
+        if not (self.label and self.budget.is_limited):  # A search uses the time up.
             left = min(self.ends - elapsed, left)
         if (left := max(left, 1)) < math.inf:
             fields["left"] = f"about {timedelta(seconds=round(left))} left"

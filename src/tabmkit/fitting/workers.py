@@ -68,7 +68,7 @@ def _workload(dataset: Dataset, config: Config) -> Workload:
     n_bytes = len(dataset.sample) * (schema.n_numbers + len(sizes) + config.k) * BYTES_PER_CELL
     shape = dataset.n_rows, dataset.shape.n_numeric, sizes, max(dataset.n_classes, 1)
     # Where the bag's size follows from its first network, the others take little time.
-    n_networks = 1 if config.most_epochs_in_all else config.n_bags
+    n_networks = 1 if config.most_epochs_in_all else config.n_networks
     return Workload(config, config, n_networks, *shape, n_bytes)
 
 
@@ -216,7 +216,7 @@ def count_side_by_side(dataset: Dataset, config: Config, n_threads: int) -> int:
     # Streaming promises bounded memory, and the user's function may keep state.
     if dataset.is_streamed or callable(config.metric):
         return 1
-    if config.n_bags > 1 and not any(map(config.first_alike, range(config.n_bags))):
+    if config.n_networks > 1 and not any(map(config.first_alike, range(config.n_networks))):
         return n_threads  # They share one table.
     samples = [sample for sample in (dataset.sample, dataset.validation) if sample]
     n_cells = sum(sample.table.numbers.size + sample.table.codes.size for sample in samples)

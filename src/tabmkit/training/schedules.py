@@ -1,6 +1,7 @@
 """How the learning rate moves, and when training stops."""
 
 import math
+from itertools import pairwise
 
 from tabmkit.backends.settings import TrainingSettings
 
@@ -8,6 +9,7 @@ WARM_UP_STEPS = 20
 WARM_UP_STEPS_WHEN_TRAINED = 5
 COOLING_SHARE = 0.3
 LEAST_IMPROVEMENT = 0.001  # relative
+CLEAN_SHARE = 0.1  # of the first epoch's error
 
 
 class Constant:
@@ -19,6 +21,7 @@ class Constant:
     def __init__(self, settings: TrainingSettings, steps_per_epoch: int) -> None:
         self.settings, self.steps_per_epoch = settings, steps_per_epoch
         self.best_error, self.best_epoch = math.inf, 0
+        self.errors: list[float] = []
 
     def rate_factor(self, step: int) -> float:
         return 1.0
@@ -35,7 +38,15 @@ class Constant:
     def _has_stalled(self, epoch: int, error: float) -> bool:
         if error + self.tolerance * abs(error) < self.best_error:
             self.best_error, self.best_epoch = error, epoch
-        return 0 < self.settings.patience <= epoch - self.best_epoch
+        self.errors.append(error)
+        patience = self.settings.patience
+        if self.settings.adapts_patience and 0 <= self.best_error < CLEAN_SHARE * self.errors[0]:
+            patience *= 2  # With so little noise, a rise comes from the rate, not from overfitting.
+        elif self.settings.adapts_patience and patience:
+            n_rises = max(math.ceil(patience / 2), 2)
+            if sum(a < b for a, b in pairwise(self.errors[-n_rises - 1 :])) == n_rises:
+                return True
+        return 0 < patience <= epoch - self.best_epoch
 
 
 class Plateau(Constant):

@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 from tabmkit.fitting.assembly import assemble
-from tabmkit.fitting.bagging import Bag, Blend, OnEpoch, train_bag
+from tabmkit.fitting.bagging import Bag, OnEpoch, train_bag
 from tabmkit.fitting.blending import Estimate
 from tabmkit.fitting.dataset import Dataset
 from tabmkit.fitting.model import prepare
@@ -141,11 +141,11 @@ class _Search:
             running.trial.set_user_attr("estimate", [number, *estimate])
         if self.trials.best is None or (bag.is_complete and self._is_best(number, estimate)):
             params = self.options.params | running.settings
-            predictor = assemble(plan, Blend.of(bag), running.monitor, params)
+            predictor = assemble(plan, bag, running.monitor, params)
             tuning = {"best_trial": number, "best_settings": running.settings}
             predictor.metadata["fit_report"]["tuning"] = tuning
             self.trials.keep(predictor)
-        if bag.interrupted:
+        if bag.stopped_by == "interrupt":
             raise KeyboardInterrupt
         if not bag.is_complete:
             raise optuna.TrialPruned

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tabmkit.fitting.assembly import assemble, validated_networks
-from tabmkit.fitting.bagging import Bag, Blend, averaged
+from tabmkit.fitting.bagging import Bag
 from tabmkit.fitting.calibration import rescaled
 from tabmkit.fitting.driver import Job, Trained, train_network
 from tabmkit.fitting.plan import FitOptions, Plan
@@ -28,7 +28,7 @@ LEAST_ROWS_FOR_INTERVALS, MOST_ROWS_TO_SETTLE = 200, 1000
 
 def train_further(
     old: Predictor, plan: Plan, config: Config, jobs: list[Job], options: FitOptions, budget: Budget
-) -> tuple[Predictor, Blend]:
+) -> tuple[Predictor, Bag]:
     dataset, monitor = plan.dataset, Monitor(plan.metric, budget, 0)
     chosen = choose_resources(options, dataset, config)
     with open_workers(options, dataset, jobs[0].config, chosen) as (workers, resources):
@@ -43,20 +43,19 @@ def train_further(
         )
         trained = {number: finish() for number, finish in workers.run(tasks, plan, resources)}
     shares = np.array([part.member_weights.sum() for part in old.parts])
-    is_interrupted = any(each.outcome.stopped_by == "interrupt" for each in trained.values())
-    blend = Blend.of(Bag(config, trained, shares, averaged(plan, trained, shares), is_interrupted))
-    model, rows = assemble(plan, blend, monitor, {}), dataset.validation_rows(plan.folds[0])
+    bag = Bag.of(plan, config, trained, shares)
+    model, rows = assemble(plan, bag, monitor, {}), dataset.validation_rows(plan.folds[0])
     is_unseen = dataset.validation is not None or bool(certainly_new(old, rows).all())
     if old.schema.trend and old.calibration:  # Its errors need the rows of a longer history.
         model, is_unseen = replace(model, schema=dataset.schema), False
     if old.calibration is None or (is_unseen and len(rows) >= LEAST_ROWS_FOR_INTERVALS):
-        return model, blend
+        return model, bag
     n_old, n_new = old.schema.n_numbers, dataset.schema.n_numbers
     noise = tuple(each.with_more_numbers(n_old, n_new) for each in old.calibration.noise)
     kept = replace(model, calibration=replace(old.calibration, guaranteed=False, noise=noise))
     if is_unseen:
-        kept = rescaled(kept, validated_networks(plan, blend)[0].predictor, rows)
-    return kept, blend
+        kept = rescaled(kept, validated_networks(plan, bag)[0].predictor, rows)
+    return kept, bag
 
 
 def _update_network(plan: Plan, resources: Resources, *, job: Job, **given: Any) -> Trained:

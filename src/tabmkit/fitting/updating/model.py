@@ -13,7 +13,7 @@ import numpy as np
 
 from tabmkit.backends.interface import is_distributed
 from tabmkit.fitting.assembly import held_out_prediction
-from tabmkit.fitting.bagging import Blend, fold_seed
+from tabmkit.fitting.bagging import Bag, fold_seed
 from tabmkit.fitting.calibration import usual_error
 from tabmkit.fitting.dataset import Dataset, Sample, by_name, read_dataset
 from tabmkit.fitting.driver import Job
@@ -75,7 +75,7 @@ def update_model(
     absent_share = min(n_absent / lineage.n_rows, 1) * bool(left_out)
     plan = Plan(dataset, [fold] * len(old.parts), objective, metric, left_out, absent_share)
     refit = fold.train is not None
-    config = replace(config, n_bags=len(old.parts), cross_validate=False, refit=refit)
+    config = replace(config, n_bags=len(old.parts), n_rounds=1, cross_validate=False, refit=refit)
     jobs = [
         Job(UPDATE, fold, _config_of(part, config), own, own, old=part)
         for number, part in enumerate(old.parts)
@@ -84,14 +84,14 @@ def update_model(
     options = replace(options, ray_address=None, checkpoint_dir=None, verbose=0, callback=None)
     if not left_out and (old.schema.trend or _needs_fresh_fit(old, plan, jobs[0], is_new)):
         del jobs
-        model, plan, blend = fit_model(dataset, _as_fitted(old, config, options), budget)
+        model, plan, bag = fit_model(dataset, _as_fitted(old, config, options), budget)
         kept = {name: model.metadata[name] for name in ("config", "unseen_error")}
     else:
-        (model, blend), kept = train_further(old, plan, config, jobs, options, budget), {}
-    if blend.stopped_by == "interrupt":
+        (model, bag), kept = train_further(old, plan, config, jobs, options, budget), {}
+    if bag.stopped_by == "interrupt":
         raise KeyboardInterrupt
 
-    report = model.metadata["fit_report"] | _honest_scores(old, plan, blend, is_new)
+    report = model.metadata["fit_report"] | _honest_scores(old, plan, bag, is_new)
     report["n_updates"] = old.metadata["fit_report"].get("n_updates", 0) + 1
     lineage = replace(lineage, n_rows=len(sample) + round(n_absent * bool(left_out)))
     metadata: dict[str, Any] = (
@@ -143,9 +143,9 @@ def _as_fitted(old: Predictor, config: Config, options: FitOptions) -> FitOption
     return replace(options, preset=preset.replace("best", "default"), overrides=overrides)
 
 
-def _honest_scores(old: Predictor, plan: Plan, blend: Blend, is_new: np.ndarray) -> dict[str, Any]:
+def _honest_scores(old: Predictor, plan: Plan, bag: Bag, is_new: np.ndarray) -> dict[str, Any]:
     """On the validation rows that neither model has trained on."""
-    is_known = ~np.isnan(blend.prediction[:, 0])
+    is_known = ~np.isnan(bag.prediction[:, 0])
     if plan.dataset.validation is None:
         is_known &= is_new[plan.validated] & (plan.folds[0].train is not None)
         is_known &= is_known.sum() >= LEAST_HELD_OUT
@@ -153,7 +153,7 @@ def _honest_scores(old: Predictor, plan: Plan, blend: Blend, is_new: np.ndarray)
     if is_known.any():
         rows = plan.dataset.held_out.take(plan.validated[is_known])
         predictions = (
-            held_out_prediction(plan, blend)[is_known],
+            held_out_prediction(plan, bag)[is_known],
             np.tile(plan.constant_prediction(), (len(rows), 1)),
             _before(old, rows),
         )
