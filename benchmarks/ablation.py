@@ -1,6 +1,6 @@
 """An ablation of the recipe: how much the error grows without each of its parts.
 
-It poses the accuracy benchmark's problems, on the development datasets only.
+It uses the development datasets only.
 """
 
 import argparse
@@ -11,7 +11,6 @@ from functools import cache, partial
 
 import numpy as np
 
-from benchmarks.accuracy import traits
 from benchmarks.contenders import fit_tabmkit, measure
 from benchmarks.datasets import held_back_names
 from benchmarks.machine import describe
@@ -27,8 +26,13 @@ class Ablation:
     preset: str | None = None  # None: the one chosen on the command line
 
 
-def has(trait: str) -> Callable[[Problem], bool]:
-    return lambda problem: traits(problem)[trait]
+def has_large_categories(problem: Problem) -> bool:
+    others = problem.train.X.select_dtypes(exclude=["number", "datetime", "datetimetz"])
+    return bool((others.nunique() >= 32).any())
+
+
+def has_missing_values(problem: Problem) -> bool:
+    return bool((problem.train.X.isna().mean() >= 0.05).any())
 
 
 ABLATIONS = {
@@ -40,12 +44,14 @@ ABLATIONS = {
     "The quantile transform for the robust one": Ablation({"numerical_transform": "quantile"}),
     "Three blocks for two": Ablation({"n_blocks": 3}),
     "Dropout 0.1": Ablation({"dropout": 0.1}),
-    "No counts and target means": Ablation({"statistics_from": 0}, has("Large categories")),
+    "No counts and target means": Ablation({"statistics_from": 0}, has_large_categories),
     "No statistics of exact values": Ablation({"value_statistics": False}),
-    "No pairs of categories": Ablation({"max_pairs": 0}, has("Large categories")),
-    "No missing-value flags": Ablation({"missing_flags": False}, has("Gaps")),
+    "No contrasts": Ablation({"max_contrasts": 0}),
+    "No weighting by relevance": Ablation({"relevance_from": 0}),
+    "No pairs of categories": Ablation({"max_pairs": 0}, has_large_categories),
+    "No missing-value flags": Ablation({"missing_flags": False}, has_missing_values),
     "One network for the bag": Ablation({"n_bags": 1, "cross_validate": False}, preset="default"),
-    "A bag of like networks": Ablation({"variations": []}, preset="default"),
+    "A bag of one kind of network": Ablation({"variations": []}, preset="default"),
 }
 
 

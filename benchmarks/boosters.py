@@ -1,27 +1,15 @@
-"""The accuracy benchmark's peers. Each is fitted on a dataset and returns its `predict`."""
+"""The peers on large tables. Each is fitted on a dataset and returns its `predict`."""
 
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import GroupKFold, KFold
 
 from benchmarks.datasets import Dataset
 
 Predict = Callable[[pd.DataFrame], np.ndarray]
 
 DATE_TEXT = r"\d+[-/]\d+[-/]\d+"
-LIGHTGBM_FOLDS, FOLDS_WITH_EXTRA_TREES = 5, 2
-LIGHTGBM = {
-    "learning_rate": 0.04,
-    "feature_fraction": 0.5,
-    "bagging_fraction": 0.8,
-    "bagging_freq": 1,
-    "min_data_in_leaf": 10,
-    "max_cat_to_onehot": 16,
-    "early_stopping_round": 60,
-    "verbose": -1,
-}
 STOPPED_LIGHTGBM = {
     "learning_rate": 0.05,
     "num_leaves": 127,
@@ -81,25 +69,6 @@ def fit_catboost(
     return lambda X: predict(encode(X))
 
 
-def fit_lightgbm_bag(train: Dataset, seed: int, threads: int) -> Predict:
-    """The mean of five models, each of which stops on its own fold."""
-    import lightgbm
-
-    encode = tree_encoder(train.X)
-    X, y, n_classes = encode(train.X), train.y, train.n_classes
-    objective = _lightgbm_objective(n_classes)
-    kind = KFold if train.groups is None else GroupKFold
-    folds = kind(LIGHTGBM_FOLDS, shuffle=True, random_state=seed).split(X, groups=train.groups)
-    models = []
-    for number, (fitted, held) in enumerate(folds):
-        own = {"extra_trees": number < FOLDS_WITH_EXTRA_TREES, "seed": seed + number}
-        rows = lightgbm.Dataset(X.iloc[fitted], y[fitted])
-        validation = rows.create_valid(X.iloc[held], y[held])
-        settings = LIGHTGBM | objective | own | {"num_threads": threads}
-        models.append(lightgbm.train(settings, rows, 2000, [validation]))
-    return _mean_of(models, encode, n_classes, threads)
-
-
 def fit_stopped_lightgbm(train: Dataset, seed: int, threads: int) -> Predict:
     """Stopped on the last tenth of the rows, then fitted on all with a tenth more rounds."""
     import lightgbm
@@ -113,7 +82,12 @@ def fit_stopped_lightgbm(train: Dataset, seed: int, threads: int) -> Predict:
     validation = rows.create_valid(X.iloc[held], y[held])
     stopped = lightgbm.train(settings | {"early_stopping_round": 40}, rows, 1500, [validation])
     model = lightgbm.train(settings, lightgbm.Dataset(X, y), round(1.1 * stopped.best_iteration))
-    return _mean_of([model], encode, train.n_classes, threads)
+
+    def predict(X: pd.DataFrame) -> np.ndarray:
+        y_pred = model.predict(encode(X), num_threads=threads)
+        return np.column_stack([1 - y_pred, y_pred]) if train.n_classes == 2 else y_pred
+
+    return predict
 
 
 def fit_stopped_xgboost(
@@ -144,11 +118,3 @@ def _last_tenth(train: Dataset, seed: int) -> list[np.ndarray]:
 def _lightgbm_objective(n_classes: int) -> dict:
     many = {"objective": "multiclass", "num_class": n_classes}
     return {0: {"objective": "regression"}, 2: {"objective": "binary"}}.get(n_classes, many)
-
-
-def _mean_of(models: list, encode: Callable, n_classes: int, threads: int) -> Predict:
-    def predict(X: pd.DataFrame) -> np.ndarray:
-        mean = np.mean([model.predict(encode(X), num_threads=threads) for model in models], axis=0)
-        return np.column_stack([1 - mean, mean]) if n_classes == 2 else mean
-
-    return predict

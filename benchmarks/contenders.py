@@ -1,27 +1,20 @@
-"""What the accuracy benchmark and the ablation fit, and how a fit is measured."""
+"""A plain fit of tabmkit, and how a fit is measured."""
 
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
-from benchmarks.boosters import Predict, fit_catboost, fit_lightgbm_bag
+from benchmarks.boosters import Predict
 from benchmarks.datasets import Dataset
 from benchmarks.problems import Problem
-from tabmkit import TabMClassifier, TabMRegressor, tune
+from tabmkit import TabMClassifier, TabMRegressor
 from tabmkit.fitting.plan import FitOptions
 
 Fit = Callable[[Dataset, int, int], Predict]  # given the rows, a seed and the number of threads
 
 
 def fit_tabmkit(
-    train: Dataset,
-    seed: int,
-    threads: int,
-    *,
-    changes: dict | None = None,
-    n_trials: int = 0,
-    **arguments,
+    train: Dataset, seed: int, threads: int, *, changes: dict | None = None, **arguments
 ) -> Predict:
     """A plain fit. `changes` overrides what the preset resolved, even what is not public."""
 
@@ -34,23 +27,8 @@ def fit_tabmkit(
             return ChangedOptions(**vars(super()._options(*given)))
 
     model = Changed(random_state=seed, n_jobs=threads, **{"device": "cpu"} | arguments)
-    split_by = {"groups": train.groups, "times": train.times}
-    if n_trials:
-        model = tune(model, train.X, train.y, n_trials=n_trials, **split_by)
-    else:
-        model.fit(train.X, train.y, **split_by)
+    model.fit(train.X, train.y, groups=train.groups, times=train.times)
     return model.predict_proba if train.n_classes else model.predict
-
-
-def contenders(time_limit: float, n_trials: int) -> dict[str, Fit]:
-    return {
-        "catboost": fit_catboost,
-        "lightgbm-bag": fit_lightgbm_bag,
-        "fast": partial(fit_tabmkit, preset="fast"),
-        "default": fit_tabmkit,
-        "best": partial(fit_tabmkit, preset="best", time_limit=time_limit),
-        "tuned": partial(fit_tabmkit, n_trials=n_trials),
-    }
 
 
 def measure(fit: Fit, problem: Problem, threads: int) -> dict:

@@ -1,4 +1,4 @@
-"""A dataset as the accuracy benchmark poses it: rows to fit, and rows to test on."""
+"""A dataset as a benchmark poses it: rows to fit, and rows to test on."""
 
 import argparse
 from dataclasses import dataclass
@@ -25,11 +25,6 @@ class Problem:
 
     def error(self, prediction: np.ndarray) -> float:
         return error_on(self.test, self.train.task, prediction)
-
-    def constant_error(self) -> float:
-        y, n_classes = self.train.y, self.train.n_classes
-        constant = np.bincount(y, minlength=n_classes) / len(y) if n_classes else y.mean()
-        return self.error(np.tile(constant, (len(self.test.y), 1)))
 
 
 def load_problem(folder: Path, name: str, max_rows: int, seed: int) -> Problem:
