@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.preprocessing import QuantileTransformer
 
+from tabmkit import TabMRegressor
 from tabmkit.features.encoder import fit_encoder, widen_encoder
 from tabmkit.features.feature import EncoderSettings, Training
 from tabmkit.tables import Schema, infer_schema
@@ -181,3 +182,13 @@ def test_each_input_names_its_columns():
     encoder = fit_encoder(given).encoder
     assert encoder.sources(schema, "numeric") == [(2,)]
     assert encoder.sources(schema, "one_hot") == [(2,), (1,), (1,), (1,)]
+
+
+def test_knots_from_a_sample_reach_every_row(monkeypatch):
+    monkeypatch.setattr("tabmkit.features.feature.MOST_ROWS_FOR_KNOTS", 50)
+    X = np.zeros((2000, 2))
+    X[:, 0], X[-3:, 1] = np.arange(2000), [-5, 1, 7]
+    model = TabMRegressor(preset="fast", max_epochs=1, random_state=0)
+    model.fit(X, X[:, 0], X_val=X[:50] + 0.5, y_val=X[:50, 0])
+    curves = model.predictor_.parts[0].encoder.blocks["curves"]
+    assert [curve.knots[[0, -1]].tolist() for curve in curves] == [[0, 1999], [-5, 7]]

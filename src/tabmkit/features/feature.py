@@ -116,8 +116,9 @@ class Training:
 
     @cached_property
     def _sampled_numbers(self) -> np.ndarray:
-        """(numbers, rows)"""
-        return self.table.numbers[self.sample(MOST_ROWS_FOR_KNOTS)].T
+        """(numbers, rows). The paper's transforms take every row."""
+        is_robust = self.settings.numerical_transform == "robust"
+        return self.table.numbers[self.sample(MOST_ROWS_FOR_KNOTS) if is_robust else slice(None)].T
 
     def sample(self, most: int) -> np.ndarray | slice:
         """All rows, or so many at random."""
@@ -134,7 +135,7 @@ class Training:
         hidden.update(at for each in self.known if each.gives == "ramps" for at in each.columns)
         numbers, spans = self.table.numbers, {}
         lows, highs = (f.reduce(numbers, initial=np.nan) for f in (np.fmin, np.fmax))
-        has_gaps = np.isnan(numbers.sum(0))
+        has_gaps = np.isnan(numbers.min(0, initial=0))
         for column in sorted([*self.schema.plain_numbers, *self.schema.vectors]):
             remembered = self._landmarks.get(column, [])
             low = np.fmin.reduce([lows[column], *remembered])

@@ -46,6 +46,8 @@ COSINE: dict[str, Any] = {
 # From this many rows on: the value.
 BATCH_SIZES = {0: 64, 1_500: 128, 6_000: 256, 100_000: 512, 1_000_000: 1024}
 FAST_BATCH_SIZES = {50_000: 512}
+# The default's networks on a small table grow by steps towards the cost of those on a large one.
+SMALL_WIDTHS, SMALL_K = {0: 96, 15_000: 128}, {0: 3, 22_000: 4}
 # A GPU's time goes by the number of steps. These leave a fit at least about 4,000.
 GPU_BATCH_SIZES = {300_000: 1024, 1_000_000: 2048, 4_000_000: 8192}
 SMALL_TABLE_ROWS = 30_000
@@ -192,7 +194,8 @@ def _networks(preset: str, shape: Shape, steps_per_epoch: int) -> list[dict[str,
     forgetful = {"level_decay": min(250 / steps_per_epoch, 10.0)}
     if is_small:
         if preset == "default" and shape.n_classes <= 2:
-            first |= {"k": 3, "d_block": 96}
+            first |= {"k": _by_rows(shape.n_rows, SMALL_K)}
+            first |= {"d_block": _by_rows(shape.n_rows, SMALL_WIDTHS)}
         # A contrast that misleads then misleads only half of the bag.
         cosine = COSINE | forgetful | {"max_contrasts": 0, "relevance_from": 0}
         others: list[dict[str, Any]] = [
