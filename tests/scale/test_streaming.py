@@ -276,3 +276,10 @@ def test_a_large_category_is_learnt_from_every_row(split, tmp_path):
         errors.append(np.sqrt(np.mean((model.predict(rows[7000:]) - rows.y[7000:]) ** 2)))
         assert set(model.predictor_.schema.columns[0].levels) == set(rows.shop) - {"zqshop"}
     assert errors[1] < 1.05 * errors[0] < 0.65
+
+
+def test_the_limit_on_validation_rows_counts_those_of_the_sample(table, tmp_path, monkeypatch):
+    monkeypatch.setattr("tabmkit.fitting.presets.MOST_VALIDATION_ROWS", 60)
+    table.to_parquet(path := tmp_path / "rows.parquet")
+    model = TabMRegressor(preset="fast", max_epochs=1).fit_files(path, "value", stream=True)
+    assert model.fit_report_["n_validation_rows"] == pytest.approx(60, abs=2)

@@ -109,6 +109,7 @@ class Dataset:
             wants_refit=self.validation is None
             and (self.sample.times is not None or not self.is_streamed),
             n_classes=self.n_classes,
+            n_sampled_rows=len(self.sample),
         )
 
     def _has_small_groups(self) -> bool:

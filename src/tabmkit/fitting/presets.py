@@ -114,6 +114,7 @@ class Shape:
     wants_refit: bool = False
     n_classes: int = 0
     is_for_gpu: bool = False
+    n_sampled_rows: int = 0  # those in memory, which give the validation rows; 0: all
 
 
 def resolve(preset: str, shape: Shape, overrides: dict[str, Any]) -> Config:
@@ -158,6 +159,7 @@ def _modern(preset: str, shape: Shape, overrides: dict[str, Any]) -> dict[str, A
     patience = max(stalled_epochs, math.ceil(stalled_steps * length / steps_per_epoch))
     if refit := overrides.get("refit", shape.wants_refit):
         max_epochs = int(max_epochs * (1 - COOLING_SHARE))  # the refit does the cooling
+    most_held_out = MOST_VALIDATION_ROWS / (shape.n_sampled_rows or n_rows)
     first, *others = _networks(preset, shape, steps_per_epoch)
     settings = RECIPE | first
     settings |= {
@@ -169,7 +171,7 @@ def _modern(preset: str, shape: Shape, overrides: dict[str, Any]) -> dict[str, A
         "adapts_patience": "patience" not in overrides,
         "max_epochs": max_epochs,
         "refit": refit,
-        "validation_fraction": min(max(4000 / n_rows, 0.1), 0.2, MOST_VALIDATION_ROWS / n_rows),
+        "validation_fraction": min(max(4000 / n_rows, 0.1), 0.2, most_held_out),
     }
     if is_fast:
         return settings
