@@ -43,7 +43,7 @@ def elo_ratings(found: Findings) -> Section:
     if len(rated) < 2:
         return skipped(f"This needs another model that shares a dataset with {found.anchor}.")
     text = (
-        "A Bradley-Terry fit to the wins of each pair of models on each split, as in TabArena. "
+        "A Bradley-Terry fit to the wins of each pair of models on each split. "
         "Datasets weigh the same, a tie counts half, and a lead of 400 points means odds of ten "
         f"to one. {found.anchor} is fixed at {elo.ANCHOR_RATING}; --anchor names another."
     )
