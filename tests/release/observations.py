@@ -18,7 +18,10 @@ import tabmkit
 from tabmkit import cli
 from tabmkit.baselines import list_baselines, make_baseline
 
-MODULES = ["tabmkit", *(f"tabmkit.{name}" for name in ("nn", "baselines", "study", "diagnostics"))]
+MODULES = [
+    "tabmkit",
+    *(f"tabmkit.{name}" for name in ("nn", "baselines", "study", "diagnostics", "mlflow")),
+]
 COVERAGE = 0.8
 
 
@@ -30,6 +33,8 @@ def predictions(model, rows, task):
     }
     if task == "regression":
         answers["predict_interval"] = model.predict_interval(rows, COVERAGE)
+    elif task == "survival":
+        answers["predict_survival"] = model.predict_survival(rows, times=[1, 3])
     else:
         answers["predict_proba"] = model.predict_proba(rows)
     if task == "classification":
@@ -80,6 +85,8 @@ def onnx_model(predictor, rows, scratch):
 def _onnx_input(column, kind):
     if kind == "tensor(string)":
         return column.astype("string").fillna("").to_numpy(object)
+    if kind == "tensor(float)":  # a vector
+        return np.array([*map(json.loads, column)], np.float32)
     if kind == "tensor(double)":
         return column.to_numpy("float64", na_value=np.nan)
     return pd.to_datetime(column).to_numpy("datetime64[us]").view("int64")

@@ -49,7 +49,11 @@ def rows_path(path):
 
 
 def test_no_sample_is_lost():
-    assert Counter(path.parents[1].name for path in MODELS) == {"0.1.0": 23, "0.2.0": 31}
+    assert Counter(path.parents[1].name for path in MODELS) == {
+        "0.1.0": 23,
+        "0.2.0": 31,
+        "0.3.0": 36,
+    }
 
 
 def test_a_predictor_predicts_the_same(path, rows_path, expected, observations):
@@ -79,9 +83,9 @@ def test_the_onnx_export_is_the_same(path, rows_path, expected, observations, tm
     assert_kept(now, expected["onnx"])
 
 
-def test_a_background_of_rows_becomes_centres(path, rows_path, tmp_path):
+def test_a_background_is_centres_and_explains(path, rows_path, tmp_path):
     predictor, rows = Predictor.load(path), pd.read_csv(rows_path)[:3]
-    assert (predictor.background is not None) == (b"background.numbers" in path.read_bytes())
+    assert (predictor.background is None) == (path.parents[1].name == "0.1.0")
     if predictor.background is not None:
         predictor.save(again := tmp_path / "again.tabm")
         assert b"background.numbers" not in again.read_bytes()

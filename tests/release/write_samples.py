@@ -18,7 +18,7 @@ import pandas as pd
 import psutil
 
 import tabmkit
-from tabmkit import TabMClassifier, TabMRegressor
+from tabmkit import TabMClassifier, TabMRegressor, TabMSurvival
 from tabmkit.study import run_study
 
 FOLDER = Path(__file__).parent / tabmkit.__version__
@@ -85,6 +85,12 @@ def generate(n_rows, seed):
             "claims": rng.poisson(years * np.exp(size / 2)),
             "shop_code": shop * 17 % 40,
             "remarks": [f"a {WORDS[each % 6]} and {WORDS[each // 7]} shop" for each in shop],
+            "look": [
+                str([round(x, 3) for x in (a, b / 40, a * b / 40)])
+                for a, b in zip(size.tolist(), shop.tolist(), strict=True)
+            ],
+            "cost": (cost := rng.uniform(100, 900, n_rows)).round(2),
+            "revenue": (cost + 3 * price).round(2),
         }
     )
     for column in ("age", "day"):
@@ -135,11 +141,26 @@ def fit_models():
         "exact-values": TabMRegressor(preset="fast", **TINY).fit(
             (many := generate(2000, seed=3))[["size", "shop_code"]], many.price
         ),
+        "contrasts": TabMRegressor(preset="fast", **TINY).fit(
+            many[["cost", "revenue"]], many.price
+        ),
+        "trend": TabMRegressor(preset="fast", **TINY).fit(
+            (dated := many.dropna(subset="day"))[["size", "day"]],
+            (dated.price + (dated.day - dated.day.min()).dt.days / 50).rename("price"),
+            times="day",
+        ),
+        "vector": fit("price", ["age", "look"]),
+        "survival": TabMSurvival(preset="fast", **TINY).fit(
+            train[NARROW], train[["years", "sold"]]
+        ),
+        "corrected": fit("sold").calibrate(held_out[NARROW], held_out.sold, probabilities=True),
         "threshold": fit("sold").with_threshold(0.2),
         "multilabel": fit(["sold", "heavy"]),
         "updated": fit("price").update(held_out[NARROW], held_out.price),
         "tuned": tabmkit.tune(fit("sold"), train[NARROW], train.sold, n_trials=2),
     }
+    assert models["contrasts"].predictor_.parts[0].encoder.blocks["contrasts"]
+    assert models["trend"].fit_report_["trend"]
     for variant in ("tabm", "mini", "packed", "naive"):
         models[f"variant-{variant}"] = fit("grade", variant=variant)
     for embedding in ("piecewise", "periodic", "periodic-lite", "linear-relu", "cosine", "none"):
