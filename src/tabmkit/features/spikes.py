@@ -14,7 +14,7 @@ import numpy as np
 
 from tabmkit.features.feature import Feature, Learnt, Signal, Stored, Take, Training
 from tabmkit.features.numbers import Curve
-from tabmkit.features.screening import N_BINS, bins_by_rank, residual, screen
+from tabmkit.features.screening import MOST_ROWS_TO_SCREEN, N_BINS, bins_by_rank, residual, screen
 from tabmkit.features.statistics import MOST_SIGNAL_COLUMNS, Lookup, Statistics
 from tabmkit.tables.kinds.base import Graph
 from tabmkit.tables.schema import Schema
@@ -157,15 +157,16 @@ class Values(NamedTuple):
 
 def _telling_columns(training: Training) -> list[int]:
     columns = [at for at, span in training.spans.items() if span.n_values > 2]
-    if not columns:
-        return []
-    table, _, known = screen(training)
+    table = training.table.take(training.sample(MOST_ROWS_TO_SCREEN))
     candidates = [
         values
         for values in (Values.of(table.numbers[:, at], at) for at in columns)
         if len(values.distinct) >= LEAST_VALUES
         and (counts := values.counts)[counts > 1].sum() >= LEAST_SHARE_REPEATED * len(table)
     ]
+    if not candidates:
+        return []
+    known = screen(training).residual
     least = max(LEAST_GAIN, LEAST_TIMES_CHANCE / len(table))
 
     def gain(values: Values) -> float:

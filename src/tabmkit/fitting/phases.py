@@ -85,16 +85,23 @@ def _with_every_row(
     job: Job, plan: Plan, old: Pipeline, has_caught_up: bool
 ) -> tuple[Encoded, Network]:
     """Only rows that are unlike all of the last phase's need new inputs."""
-    config, seed, rows = job.config, job.encoder_seed, plan.dataset.every_row()
-    if not (has_caught_up or _is_alike(plan) or job.old):
-        wide = job.tables.get((seed, "wide"), lambda: widen(old, plan, rows, rows, config, seed))
-        return wide, _widened(job, old, wide)[0]
-    first = job.tables.made[seed, "later"] if has_caught_up else training_rows(job, plan)
-    if plan.absent_share and (train := job.fold.train) is not None:
-        rows = rows.take(np.append(train, np.setdiff1d(np.arange(len(rows)), train)))
-    return job.tables.get(
-        (seed, "all"), lambda: extend(first, plan, rows, config, seed)
-    ), old.network
+    config, seed = job.config, job.encoder_seed
+
+    def with_new_inputs() -> Encoded:
+        rows = plan.dataset.every_row()
+        return widen(old, plan, rows, rows, config, seed)
+
+    def with_same_inputs() -> Encoded:
+        rows = plan.dataset.every_row()
+        first = job.tables.made[seed, "later"] if has_caught_up else training_rows(job, plan)
+        if plan.absent_share and (train := job.fold.train) is not None:
+            rows = rows.take(np.append(train, np.setdiff1d(np.arange(len(rows)), train)))
+        return extend(first, plan, rows, config, seed)
+
+    if has_caught_up or _is_alike(plan) or job.old:
+        return job.tables.get((seed, "all"), with_same_inputs), old.network
+    wide = job.tables.get((seed, "wide"), with_new_inputs)
+    return wide, _widened(job, old, wide)[0]
 
 
 def learn_new_inputs(job: Job, plan: Plan, before: Trained | None) -> Phase | None:
