@@ -64,6 +64,15 @@ def test_a_stray_word_among_numbers_is_missing_with_a_warning():
     assert np.isnan(column.read_cell("Oops"))
 
 
+def test_a_few_codes_with_letters_make_repeating_numbers_a_category():
+    diagnoses = [f"{250 + at % 40}" for at in range(N)] + ["V57"] * 6 + ["V58"] * 2
+    schema, _ = infer_schema({"c": diagnoses})
+    assert schema.columns[0].kind == "category"
+    assert schema.read({"c": ["E909"]}).codes.tolist() == [[-1]]
+    with pytest.warns(UserWarning, match="read as missing"):
+        assert infer([*PRICES, "l0.5"])[0].kind == "number"
+
+
 def test_a_stray_word_in_a_tiny_table_does_not_make_a_category():
     with pytest.warns(UserWarning, match="'oops' read as missing"):
         assert infer([*PRICES[:7], "oops"])[0].kind == "number"

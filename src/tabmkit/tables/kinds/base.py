@@ -1,5 +1,6 @@
 """What every kind of column offers, and what numbers and dates share."""
 
+import re
 import warnings
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -18,6 +19,7 @@ from tabmkit.tables.typed import TypedTable
 Graph = Any
 
 _MOST_STRAY_WORDS = 1000
+_CODE = re.compile(r"[A-Za-z]+\d[\d.]*")  # such as V57, which is no way to write a gap
 # The first values usually settle the spelling; reading then names any cell that disagrees.
 _FIRST_VALUES = 1000
 
@@ -200,7 +202,8 @@ def parsable(
         except Unreadable:
             gaps.add(level_of(value))
             n_stray_rows, n_strays = n_stray_rows + count, n_strays + 1
-            limits = limits if len(gaps) <= 3 else (0.002, 0.05)
+            if len(gaps) > 3 or _CODE.fullmatch(level_of(value)):
+                limits = (0.002, 0.05)
             if n_strays > _MOST_STRAY_WORDS or n_stray_rows / len(cells.index) > max(limits):
                 return None
             continue
