@@ -6,10 +6,11 @@ It uses the development datasets only.
 import argparse
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
+import pandas as pd
 
 from benchmarks.contenders import fit_tabmkit, measure
 from benchmarks.datasets import held_back_names
@@ -24,6 +25,7 @@ class Ablation:
     changes: dict  # `refit` is given to the estimator, since other settings follow from it
     applies: Callable[[Problem], bool] = lambda problem: True
     preset: str | None = None  # None: the one chosen on the command line
+    n_noisy: int = 0  # columns of noise, added with and without the change
 
 
 def has_large_categories(problem: Problem) -> bool:
@@ -48,11 +50,23 @@ ABLATIONS = {
     "No statistics of exact values": Ablation({"value_statistics": False}),
     "No contrasts": Ablation({"max_contrasts": 0}),
     "No weighting by relevance": Ablation({"relevance_from": 0}),
+    "No selection of columns": Ablation({"selects_columns": False}),
+    "The same, with 50 columns of noise added": Ablation({"selects_columns": False}, n_noisy=50),
     "No pairs of categories": Ablation({"max_pairs": 0}, has_large_categories),
     "No missing-value flags": Ablation({"missing_flags": False}, has_missing_values),
     "One network for the bag": Ablation({"n_bags": 1, "cross_validate": False}, preset="default"),
     "A bag of one kind of network": Ablation({"variations": []}, preset="default"),
 }
+
+
+def with_noise(problem: Problem, n_columns: int) -> Problem:
+    rng, (train, test) = np.random.default_rng(0), (problem.train, problem.test)
+
+    def widened(X: pd.DataFrame) -> pd.DataFrame:
+        return X.join(pd.DataFrame(rng.normal(size=(len(X), n_columns))).add_prefix("noise"))
+
+    train = replace(train, name=f"{train.name}+{n_columns}", X=widened(train.X))
+    return Problem(train, test._replace(X=widened(test.X)), problem.seed)
 
 
 def error(options: argparse.Namespace, problem: Problem, preset: str, changes: dict) -> float:
@@ -77,21 +91,25 @@ def main() -> None:
     load = cache(partial(load_problem, options.data, max_rows=options.max_rows))
 
     @cache
-    def unchanged(name: str, seed: int, preset: str) -> float:
-        return error(options, load(name, seed=seed), preset, {})
+    def posed(name: str, seed: int, n_noisy: int) -> Problem:
+        return with_noise(load(name, seed=seed), n_noisy) if n_noisy else load(name, seed=seed)
 
-    def percent_added(name: str, preset: str, changes: dict) -> float:
-        seeds = range(options.splits)
-        changed = sum(error(options, load(name, seed=seed), preset, changes) for seed in seeds)
-        return 100 * (changed / sum(unchanged(name, seed, preset) for seed in seeds) - 1)
+    @cache
+    def unchanged(name: str, seed: int, n_noisy: int, preset: str) -> float:
+        return error(options, posed(name, seed, n_noisy), preset, {})
+
+    def percent_added(name: str, ablation: Ablation) -> float:
+        cases = [(name, seed, ablation.n_noisy) for seed in range(options.splits)]
+        preset = ablation.preset or options.preset
+        changed = sum(error(options, posed(*case), preset, ablation.changes) for case in cases)
+        return 100 * (changed / sum(unchanged(*case, preset) for case in cases) - 1)
 
     rows = []
     for label, ablation in ABLATIONS.items():
         if options.only and ablation.changes.keys().isdisjoint(options.only):
             continue
         applicable = [name for name in names if ablation.applies(load(name, seed=0))]
-        preset = ablation.preset or options.preset
-        added = np.array([percent_added(name, preset, ablation.changes) for name in applicable])
+        added = np.array([percent_added(name, ablation) for name in applicable])
         if len(added := added[added != 0]):
             counts = f"{(added > 0).sum()} / {(added < 0).sum()}"
             spread = f"{added.min():+.1f}% to {added.max():+.1f}%"

@@ -27,6 +27,7 @@ def test_the_paper_preset_is_frozen():
         "value_statistics": False,
         "max_contrasts": 0,
         "relevance_from": 0,
+        "selects_columns": False,
         "optimizer": "adamw",
         "learning_rate": 0.002,
         "muon_rate_ratio": 10,

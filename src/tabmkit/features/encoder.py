@@ -5,7 +5,7 @@
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, groupby, pairwise
@@ -20,6 +20,7 @@ from tabmkit.features.flags import Flag
 from tabmkit.features.levels import Levels
 from tabmkit.features.numbers import Curve
 from tabmkit.features.ramps import Lines, Ramps
+from tabmkit.features.selection import Slot, idle_slots
 from tabmkit.features.spikes import Spikes
 from tabmkit.features.statistics import Lookup
 from tabmkit.features.text import Bag
@@ -41,6 +42,7 @@ BLOCKS: tuple[type[Feature], ...] = (
     Levels,
     Lines,
 )
+PLAIN_BLOCKS = Curve, Flag, Levels
 # A widening changes the inputs in kind if this share of the rows shows something new.
 LEAST_SHARE_CHANGED = 0.005
 
@@ -228,7 +230,15 @@ class Further:
 
 
 def fit_encoder(training: Training) -> Fitted:
-    return Fitted.of((each for kind in BLOCKS for each in kind.fit(training)), training)
+    idle = idle_slots(training)
+    return Fitted.of((each for kind in BLOCKS for each in _fit(kind, training, idle)), training)
+
+
+def _fit(kind: type[Feature], training: Training, idle: set[Slot]) -> Iterator[Learnt]:
+    """The other kinds have tests of their own, or were asked for."""
+    for learnt in kind.fit(training):
+        if kind not in PLAIN_BLOCKS or (kind.reads, *learnt.feature.columns) not in idle:
+            yield learnt
 
 
 def extend_encoder(encoder: Encoder, every_row: Training, inputs: Inputs) -> Fitted:
@@ -277,6 +287,7 @@ def widen_encoder(
     learnt: list[Learnt] = []
     origins: dict[str, list[int]] = {kind.gives: [] for kind in BLOCKS}
     is_changed = np.zeros(len(every_row.table), bool)
+    idle = idle_slots(training)
     for kind in BLOCKS:
         rows = training if kind.knows_targets else every_row
         block = []
@@ -284,7 +295,7 @@ def widen_encoder(
             if type(feature) is kind:
                 block.append((feature.widened(rows), feature, range(place.start, place.stop)))
         known = {feature.columns for _, feature, _ in block}
-        fresh = (new for new in kind.fit(rows) if new.feature.columns not in known)
+        fresh = (new for new in _fit(kind, rows, idle) if new.feature.columns not in known)
         for new, before, kept in [*block, *((new, None, range(0)) for new in fresh)]:
             learnt.append(new)
             origins[kind.gives] += [*kept, *[-1] * (new.feature.width - len(kept))]

@@ -48,18 +48,27 @@ def bins_by_rank(x: np.ndarray, n_bins: int) -> np.ndarray:
 def residual(table: TypedTable, signal: Signal, columns: Iterable[int]) -> Signal:
     """What a coarse additive model leaves, against which a finer effect stands out more."""
     weights = np.ones(len(table)) if signal.weights is None else signal.weights
-    left = signal.values - np.average(signal.values, 0, weights)
-
-    def means(bins: np.ndarray) -> np.ndarray:
-        totals = np.column_stack([np.bincount(bins, weights * each) for each in left.T])
-        return (totals / (np.bincount(bins, weights) + PRIOR_ROWS)[:, None])[bins]
-
+    centred = signal.values - np.average(signal.values, 0, weights)
     terms = [bins_by_rank(table.numbers[:, at], N_BINS).astype(np.int8) for at in columns]
     terms += [(codes + 1).astype(np.int8) for codes in table.codes.T if codes.max() <= MOST_LEVELS]
-    terms.sort(key=lambda bins: -np.square(means(bins)).sum())
-    for bins in terms[:MOST_ADDITIVE_TERMS] * N_PASSES:
-        left -= STEP_SIZE * means(bins)
+    terms.sort(key=lambda bins: -np.square(_means(bins, centred, weights)).sum())
+    left = additive_residual(terms[:MOST_ADDITIVE_TERMS], signal.values, weights)
     return signal._replace(values=left)
+
+
+def additive_residual(
+    terms: list[np.ndarray], values: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Each term is a way to bin the rows."""
+    left = values - np.average(values, 0, weights)
+    for bins in terms * N_PASSES:
+        left -= STEP_SIZE * _means(bins, left, weights)
+    return left
+
+
+def _means(bins: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    totals = np.column_stack([np.bincount(bins, weights * each) for each in values.T])
+    return (totals / (np.bincount(bins, weights) + PRIOR_ROWS)[:, None])[bins]
 
 
 def times_chance(

@@ -26,6 +26,7 @@ RECIPE: dict[str, Any] = {
     "value_statistics": True,
     "max_contrasts": 4,
     "relevance_from": 16,
+    "selects_columns": True,
     "dropout": 0.0,
     "merges_slivers": True,
     "frequency_scale": 0.7,
@@ -199,11 +200,11 @@ def _networks(preset: str, shape: Shape, steps_per_epoch: int) -> list[dict[str,
             first |= {"k": _by_rows(shape.n_rows, SMALL_K)}
             first |= {"d_block": _by_rows(shape.n_rows, SMALL_WIDTHS)}
         # A contrast that misleads then misleads only half of the bag.
-        cosine = COSINE | forgetful | {"max_contrasts": 0, "relevance_from": 0}
+        cosine = COSINE | forgetful | {"max_contrasts": 0}
         others: list[dict[str, Any]] = [
             cosine | {"frequency_scale": 2.0, "numerical_transform": "robust"},
             {"variant": "mini", "n_blocks": 3, "d_block": 96, "d_embedding": 8, "bin_decay": 0.3},
-            cosine | {"d_block": 64, "value_statistics": False},
+            cosine | {"d_block": 64, "value_statistics": False, "selects_columns": False},
         ]
     else:
         # Where there is little noise, steps and width are worth more than members.
