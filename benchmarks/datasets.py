@@ -33,6 +33,7 @@ def generated(n_rows: int, n_columns: int, seed: int = 0) -> Dataset:
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((n_rows, n_columns), np.float32)
     y = np.sin(X[:, 0] * X[:, 1]) + X[:, 2:6].sum(1) + rng.normal(0, 0.3, n_rows)
+    y += 0.03 * X[:, 6:].sum(1)  # A fit would leave out columns of noise, and be quicker.
     return Dataset("generated", "regression", pd.DataFrame(X).add_prefix("x"), y)
 
 

@@ -39,7 +39,8 @@ def test_a_device_within_a_group_does_no_harm_on_new_groups():
     "preset, given, n_lookups", [("fast", None, 1), ("fast", False, 0), ("paper", True, 1)]
 )
 def test_category_statistics_can_be_turned_off_and_on(preset, given, n_lookups):
-    model = TabMRegressor(**BRIEF | {"preset": preset}, k=2, category_statistics=given).fit(X, Y)
+    model = TabMRegressor(**BRIEF | {"preset": preset}, k=2, category_statistics=given)
+    model.fit(X, Y + np.sin(X["device"].factorize()[0]))
     assert len(model.predictor_.parts[0].encoder.blocks["lookups"]) == n_lookups
 
 

@@ -81,6 +81,18 @@ def test_infinity_is_the_largest_value_and_flattens_no_other(transform):
     assert (np.diff(encoded) > 1e-3).all() and np.abs(encoded).max() < 10
 
 
+@pytest.mark.parametrize(
+    "column",
+    [[-99999] * 600 + [*np.linspace(0, 1, 400)], [*np.geomspace(1e-20, 1e20, 1000)]],
+    ids=["a common code for missing", "forty orders of magnitude"],
+)
+def test_the_robust_curve_keeps_every_tenth_of_the_values_apart(column):
+    encoded = fit(numbers(column), numerical_transform="robust")[1].numeric[:, 0]
+    tenths = encoded[np.unique(column, return_index=True)[1]][1::100]
+    assert np.diff(tenths).min() > 0.03
+    assert_allclose(encoded.std(), 1, atol=0.01)
+
+
 @pytest.mark.parametrize("transform", ["quantile", "robust"])
 def test_values_beyond_training_count_as_its_extremes(transform):
     encoder, inputs = fit(numbers(np.arange(100)), numerical_transform=transform)

@@ -5,8 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tabmkit import Predictor, TabMClassifier, TabMRegressor
+from tabmkit.features import selection
 
 N_COLUMNS = 60
+LEVELS = {"shop": 200, "ticket": 300, "clerk": 40, "few": 5}
 
 
 def table(n_rows, seed=0):
@@ -84,6 +86,13 @@ def test_gaps_categories_and_mostly_missing_values_can_matter():
     assert {"x40", "x50", "kind"} <= columns_read(fit(X, y))
 
 
+def test_a_column_that_only_undoes_an_offset_stays():
+    X, rng = table(1000)
+    X["prior"], y = 2 * X.x50, X.iloc[:, :15].sum(axis=1) + rng.logistic(size=len(X)) > 0
+    model = TabMClassifier(preset="fast", offset="prior", random_state=0, max_epochs=1).fit(X, y)
+    assert "x50" in columns_read(model)
+
+
 def test_a_wild_target_hides_no_column():
     X, y = few_matter(1000)
     y[:3] = 1e4
@@ -117,3 +126,46 @@ def test_an_update_takes_in_just_the_column_that_has_begun_to_matter(model):
     X, y = few_matter(1000, seed=2)
     updated = model.update(X, y + X[name])
     assert columns_read(updated) - columns_read(model) == {name}
+
+
+def shops(n_rows):
+    rng = np.random.default_rng(0)
+    codes = {name: rng.integers(n, size=n_rows) for name, n in LEVELS.items()}
+    X = pd.DataFrame(codes).map("k{}".format).assign(x=rng.normal(size=n_rows))
+    y = X.x + rng.normal(0, 0.4, LEVELS["shop"])[codes["shop"]] + rng.normal(size=n_rows)
+    return X, y
+
+
+def test_a_narrow_table_loses_only_its_large_categories_of_noise():
+    assert columns_read(fit(*shops(3000))) == {"x", "shop", "few"}
+
+
+def test_that_holds_for_a_rare_class_too():
+    X, y = shops(6000)
+    assert columns_read(fit(X, y > 2, TabMClassifier)) == {"x", "shop", "few"}
+
+
+@pytest.mark.parametrize("preset", ["fast", "default"])
+def test_a_table_of_nothing_but_such_a_category_predicts_the_mean(preset, tmp_path):
+    X, y = shops(1000)
+    model = TabMRegressor(preset=preset, random_state=0).fit(X[["ticket"]], y)
+    assert not columns_read(model)
+    model.save(tmp_path / "model.tabm")
+    assert_allclose(Predictor.load(tmp_path / "model.tabm").predict(X[:50]), y.mean(), atol=0.2)
+
+
+def test_an_effect_too_weak_for_the_first_sample_is_found_in_the_second(monkeypatch):
+    X, rng = table(8000)
+    weak = set(X.columns[50:])
+    y = X.x0 + 0.1 * X.iloc[:, 50:].sum(axis=1) + rng.normal(size=len(X))
+    monkeypatch.setattr(selection, "SAMPLE_ROWS", (200, 200))
+    assert not weak <= columns_read(fit(X, y))
+    monkeypatch.setattr(selection, "SAMPLE_ROWS", (200, 8000))
+    read = columns_read(fit(X, y))
+    assert weak <= read
+    assert len(read) < 30
+
+
+def test_a_sample_with_few_rows_for_each_level_does_not_judge_a_category(monkeypatch):
+    monkeypatch.setattr(selection, "SAMPLE_ROWS", (200, 1000))
+    assert "ticket" in columns_read(fit(*shops(3000)))

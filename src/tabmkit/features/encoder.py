@@ -42,7 +42,8 @@ BLOCKS: tuple[type[Feature], ...] = (
     Levels,
     Lines,
 )
-PLAIN_BLOCKS = Curve, Flag, Levels
+# These leave idle columns out. The others have tests of their own, or were asked for.
+SELECTED_BLOCKS = Curve, Lookup, Flag, Levels
 # A widening changes the inputs in kind if this share of the rows shows something new.
 LEAST_SHARE_CHANGED = 0.005
 
@@ -235,9 +236,8 @@ def fit_encoder(training: Training) -> Fitted:
 
 
 def _fit(kind: type[Feature], training: Training, idle: set[Slot]) -> Iterator[Learnt]:
-    """The other kinds have tests of their own, or were asked for."""
     for learnt in kind.fit(training):
-        if kind not in PLAIN_BLOCKS or (kind.reads, *learnt.feature.columns) not in idle:
+        if kind not in SELECTED_BLOCKS or (kind.reads, *learnt.feature.columns) not in idle:
             yield learnt
 
 

@@ -39,7 +39,7 @@ class EncoderSettings:
     max_contrasts: int = 0  # differences and ratios of two numbers
     # From this many inputs on, those that say little alone start with less weight. 0: none does.
     relevance_from: int = 0
-    selects_columns: bool = False  # leaves out those of a wide table that seem to say nothing
+    selects_columns: bool = False  # leaves out those that look like noise
 
 
 class Signal(NamedTuple):

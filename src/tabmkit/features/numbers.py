@@ -15,6 +15,8 @@ from tabmkit.tables.typed import HUGE, TypedTable
 TAIL = 1e-7
 ROBUST_SAMPLE = 4096
 INNER_KNOTS = np.linspace(0, 1, 128)[1:-1]  # of "robust", as shares of its range
+# Each of these steps in rank rises by this share, at least, of what it would for uniform values.
+RANK_STEPS, LEAST_RISE = np.linspace(0, 1, 33), 0.15
 # "standard" and "none" stay linear for this many training ranges beyond either end.
 LINEAR_REACH = 100
 # A curve is lengthened if this share of the rows lies beyond it, as later dates do.
@@ -156,7 +158,26 @@ def _robust(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     knots = np.concatenate([ends[:1], inner[(ends[0] < inner) & (inner < ends[1])], ends[1:]])
     knots = knots[np.append(True, knots[1:] > knots[:-1])]
     curved = np.arcsinh((knots - median) / scale)
-    return knots, curved / np.interp(sample, knots, curved).std()
+    curved /= np.interp(sample, knots, curved).std()
+    return _spread_out(sample, knots, curved)
+
+
+def _spread_out(
+    sample: np.ndarray, knots: np.ndarray, values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Steepens a curve where it puts many different values on one point, as it does beside a
+    common code such as -99999, or in a column that spans many orders of magnitude."""
+    marks = sample[(RANK_STEPS * (len(sample) - 1)).round().astype(int)]
+    marks, tie = np.unique(marks, return_inverse=True)
+    ranks = np.bincount(tie, RANK_STEPS) / np.bincount(tie)
+    lacking = LEAST_RISE * np.sqrt(12) * np.diff(ranks) - np.diff(np.interp(marks, knots, values))
+    if not (lacking > 0).any():
+        return knots, values
+    dense = np.union1d(knots, marks)
+    values = np.interp(dense, knots, values)
+    values += np.interp(dense, marks, np.append(0, lacking.clip(0).cumsum()))
+    curved = np.interp(sample, dense, values)
+    return dense, (values - curved[len(sample) // 2]) / curved.std()
 
 
 def _identity(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -71,18 +71,27 @@ def _means(bins: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndar
     return (totals / (np.bincount(bins, weights) + PRIOR_ROWS)[:, None])[bins]
 
 
+def explained_by(
+    binned: Iterable[np.ndarray], values: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What each way to bin the rows explains of each column of `values`, for each bin after the
+    first (ways, columns); and the columns' variances, which is what random bins would."""
+    values = values - np.average(values, 0, weights)
+    weighted, found = (values * weights[:, None]).T.copy(), []
+    for bins in binned:
+        sizes = np.bincount(bins := bins.astype(np.intp, copy=False), weights)
+        squares = np.square([np.bincount(bins, each) for each in weighted])
+        found.append((squares / sizes.clip(1e-30)).sum(1) / max(np.count_nonzero(sizes) - 1, 1))
+    return np.reshape(found, (-1, len(weighted))), np.average(np.square(values), 0, weights)
+
+
 def times_chance(
     binned: Iterable[np.ndarray], values: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """For each way to bin the rows, what its means explain of `values` (rows, columns), over
     what those of as many random bins would."""
-    values = values - np.average(values, 0, weights)
-    weighted, found = (values * weights[:, None]).T.copy(), []
-    for bins in binned:
-        sizes = np.bincount(bins, weights)
-        explained = sum(np.square(np.bincount(bins, each)) for each in weighted)
-        found.append((explained / sizes.clip(1e-30)).sum() / max(np.count_nonzero(sizes) - 1, 1))
-    return np.array(found) / max(np.average(np.square(values).sum(1), 0, weights), 1e-30)
+    explained, variances = explained_by(binned, values, weights)
+    return explained.sum(1) / max(variances.sum(), 1e-30)
 
 
 def relevance(training: Training, numeric: np.ndarray, categorical: np.ndarray) -> np.ndarray:

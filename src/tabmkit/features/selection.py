@@ -1,48 +1,94 @@
-"""Finds the numbers and categories of a wide table that show no sign of saying anything.
+"""Finds the numbers and categories that show no sign of saying anything about the target.
 
-A network on few rows fits the noise in every input, where a tree would never split on it.
+A network fits the noise in every input, where a tree would never split on it. That matters in a
+wide table, and for a category with many levels.
 """
 
 import numpy as np
 
-from tabmkit.features.feature import Training
-from tabmkit.features.screening import additive_residual, bins_by_rank, times_chance
+from tabmkit.features.feature import BLOCK_ROWS, Training
+from tabmkit.features.screening import additive_residual, bins_by_rank, explained_by
 
 Slot = tuple[str, int]  # a part of a `TypedTable`, and a column in it
 
-LEAST_SLOTS, LEAST_KEPT = 20, 12
-# With more rows, noise costs little, and a network finds effects that these tests do not.
-MOST_ROWS, MOST_ROWS_PER_SLOT, MOST_OUTPUTS = 100_000, 300, 16
-FALSE_DISCOVERY_RATE = 0.2
-N_SEPARATE_TESTS = 3  # what the five of `_p_values` amount to, as they overlap
+LEAST_SLOTS, LEAST_KEPT, FALSE_DISCOVERY_RATE = 20, 12, 0.35  # of a wide table
+FEW_LEVELS = 8
+MOST_OUTPUTS = 16
+# Most columns of a large table are sure to matter after a look at its first sample.
+SAMPLE_ROWS, SURE = (10_000, 200_000), 1e-4
+LEAST_ROWS_PER_LEVEL = 5  # for a sample to speak for the table
 CHANCE_TO_RETURN = 0.05  # that an update takes in any column which says nothing
-N_BINS, N_STRONGEST, MOST_PARTNERS, BLOCK_SLOTS = 5, 8, 256, 256
+N_BINS, N_STRONGEST, MOST_PARTNERS = 5, 8, 256
+N_SEPARATE_TESTS = 4  # what the five of `_p_values` amount to, as they overlap
 
 
 def idle_slots(training: Training) -> set[Slot]:
     """In an update, only among those that no old feature reads."""
-    table, outputs = training.table, training.outputs(MOST_OUTPUTS + 1)
-    slots = [("numbers", at) for at, span in training.spans.items() if span.n_values > 1]
-    slots += [("codes", at) for at in np.flatnonzero(np.ptp(table.codes, axis=0)).tolist()]
-    read = {(feature.reads, at) for feature in training.known for at in feature.columns}
-    if (
-        not training.settings.selects_columns
-        or training.others
-        or len(slots) < LEAST_SLOTS
-        or len(table) > min(MOST_ROWS, MOST_ROWS_PER_SLOT * len(slots))
-        or not 0 < len(outputs) <= MOST_OUTPUTS
-        or read.issuperset(slots)
-    ):
+    # A column that undoes an offset of the logit has no effect on the classes, yet is needed.
+    has_logit_offset = training.schema.offsets and training.y.ndim == 1
+    if not training.settings.selects_columns or training.others or has_logit_offset:
         return set()
-    _, values, weights, *_ = training.signal(outputs)
-    weights = np.ones(len(table)) if weights is None else weights
-    bins = [_bins(getattr(table, part)[:, at]) for part, at in slots]
+    n_levels = {("numbers", at): 1 for at, span in training.spans.items() if span.n_values > 1}
+    for at, codes in enumerate(training.table.codes.T):
+        if (n := np.count_nonzero(np.bincount(codes + 1))) > 1:
+            n_levels["codes", at] = int(n)
+    slots, sizes = [*n_levels], np.array([*n_levels.values()])
+    read = {(feature.reads, at) for feature in training.known for at in feature.columns}
+    is_wide, is_large = len(slots) >= LEAST_SLOTS, sizes > FEW_LEVELS
+    is_suspect = (is_wide | is_large) & np.array([slot not in read for slot in slots], bool)
+    if len(training.table) > SAMPLE_ROWS[-1]:
+        is_suspect &= sizes * LEAST_ROWS_PER_LEVEL <= SAMPLE_ROWS[-1]
+    if not is_suspect.any() or not 0 < len(training.outputs(MOST_OUTPUTS + 1)) <= MOST_OUTPUTS:
+        return set()
+
+    p_values = _p_values(training, slots, SAMPLE_ROWS[0])
+    is_suspect &= p_values > SURE
+    if is_suspect.any() and len(training.table) > SAMPLE_ROWS[0]:
+        again = np.union1d(np.flatnonzero(is_suspect), p_values.argsort(stable=True)[:N_STRONGEST])
+        p_values[again] = _p_values(training, [slots[at] for at in again], SAMPLE_ROWS[1])
+    limit = CHANCE_TO_RETURN / len(slots) if read else _highest_kept(p_values) if is_wide else 1
+    # The more levels, the more noise a category brings, and the less a bare pass is worth.
+    limits = np.where(is_large, np.minimum(2 / sizes, limit), limit)
+    return {slots[at] for at in np.flatnonzero(is_suspect & (p_values > limits))}
+
+
+def _highest_kept(p_values: np.ndarray) -> float:
+    """By Benjamini and Hochberg's rule. It is laxer where few columns look like noise, as the
+    others are then likely to have effects that are too weak to show one by one."""
+    ordered, n = np.sort(p_values), len(p_values)
+    share_idle = min(2 * (1 + np.count_nonzero(p_values > 0.5)) / n, 1)
+    limits = FALSE_DISCOVERY_RATE / share_idle**2 * np.arange(1, n + 1) / n
+    return float(ordered[ordered <= limits].max(initial=ordered[LEAST_KEPT - 1]))
+
+
+def _p_values(training: Training, slots: list[Slot], most_rows: int) -> np.ndarray:
+    """Each column is tested for its bins' means of the target and, on what the strongest columns
+    leave, for its bins' means and spreads, its slope and its product with another column."""
+    from scipy.special import chdtrc  # which prediction does without
+
+    rows = training.sample(most_rows)
+    _, values, weights, *_ = training.signal(training.outputs(MOST_OUTPUTS)).take(rows)
+    weights = np.ones(len(values)) if weights is None else weights
     if training.y.ndim == 2:
-        values = np.transpose([_tamed(each) for each in values.T])
-    p_values = np.min([_p_values(bins, each, weights) for each in values.T], axis=0)
-    p_values = 1 - (1 - p_values) ** (N_SEPARATE_TESTS * len(outputs))
-    limit = CHANCE_TO_RETURN / len(slots) if read else _highest_kept(p_values)
-    return {slot for slot, p in zip(slots, p_values, strict=True) if p > limit} - read
+        values = np.transpose([_mostly_ranks(each) for each in values.T])
+    bins = [_bins(getattr(training.table, part)[:, at][rows]) for part, at in slots]
+    degrees = np.array([max(np.count_nonzero(np.bincount(each)) - 1, 1) for each in bins])
+
+    def chi_squares(values: np.ndarray) -> np.ndarray:
+        explained, variances = explained_by(bins, values, weights)
+        return degrees * (explained / variances.clip(1e-30)).max(1)
+
+    alone = chi_squares(values)
+    order, p_alone = np.argsort(degrees - alone, stable=True), chdtrc(degrees, alone)
+    # A column of noise in this model would then seem to set the spread of what it leaves.
+    strongest = [bins[at] for at in order[p_alone[order] < SURE][:N_STRONGEST]]
+    left = additive_residual(strongest, values, weights)
+    p_left = chdtrc(degrees, chi_squares(np.hstack([left, abs(left)])))
+    partners = [bins[at] for at in order[:MOST_PARTNERS]]
+    scores = _product_scores(bins, partners, left * weights[:, None])
+    p_slope, p_product = chdtrc(1, scores[:, 0]), chdtrc(1, scores.max(1)) * scores.shape[1]
+    least = np.min([p_alone, p_left, p_slope, p_product], axis=0)
+    return 1 - (1 - least) ** (N_SEPARATE_TESTS * values.shape[1])
 
 
 def _bins(x: np.ndarray) -> np.ndarray:
@@ -54,42 +100,26 @@ def _bins(x: np.ndarray) -> np.ndarray:
     return bins
 
 
-def _tamed(y: np.ndarray) -> np.ndarray:
-    """Mostly ranks, since a few far values would hide every effect."""
+def _mostly_ranks(y: np.ndarray) -> np.ndarray:
+    """A few far values would otherwise hide every effect."""
     return bins_by_rank(y, len(y)) / len(y) + 0.15 * y / (y.std() or 1)
 
 
-def _p_values(bins: list[np.ndarray], y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The least of each column's: for its bins' means of `y` and, on what the strongest columns
-    leave, for its bins' means and spreads, its slope and its product with another column."""
-    from scipy.special import chdtrc  # which prediction does without
-
-    degrees = np.array([max(np.count_nonzero(np.bincount(each)) - 1, 1) for each in bins])
-    ratios = times_chance(bins, y[:, None], weights)
-    order = np.argsort((1 - ratios) * degrees, stable=True)
-    left = additive_residual([bins[at] for at in order[:N_STRONGEST]], y[:, None], weights)
-    ratios = np.max([ratios, *(times_chance(bins, x, weights) for x in (left, abs(left)))], axis=0)
-    partners = np.vstack(
-        [np.ones(len(y), "f4"), *(_centred(bins[at]) for at in order[:MOST_PARTNERS])]
-    )
-    errors, squares, found = (left[:, 0] * weights).astype("f4"), np.square(partners), []
-    for start in range(0, len(bins), BLOCK_SLOTS):
-        terms = np.array([errors * _centred(each) for each in bins[start : start + BLOCK_SLOTS]])
-        # Each sum is measured by its own terms, which holds for rare values too.
-        scores = np.square(terms @ partners.T) / (np.square(terms) @ squares.T).clip(1e-20)
-        found.append(np.minimum(chdtrc(1, scores[:, 0]), chdtrc(1, scores.max(1)) * len(partners)))
-    return np.minimum(chdtrc(degrees, ratios * degrees), np.concatenate(found))
-
-
-def _centred(bins: np.ndarray) -> np.ndarray:
-    is_present = bins > 0
-    return ((bins - bins.sum() / max(is_present.sum(), 1)) * is_present).astype(np.float32)
-
-
-def _highest_kept(p_values: np.ndarray) -> float:
-    """By Benjamini and Hochberg's rule. It is laxer where few columns look like noise, as the
-    others are then likely to have effects that are too weak to show one by one."""
-    ordered, n = np.sort(p_values), len(p_values)
-    share_idle = min(2 * (1 + np.count_nonzero(p_values > 0.5)) / n, 1)
-    limits = FALSE_DISCOVERY_RATE / share_idle**2 * np.arange(1, n + 1) / n
-    return float(ordered[ordered <= limits].max(initial=ordered[LEAST_KEPT - 1]))
+def _product_scores(
+    bins: list[np.ndarray], partners: list[np.ndarray], errors: np.ndarray
+) -> np.ndarray:
+    """Squared z-scores (columns, 1 + partners) for each column alone and times each partner: the
+    highest over the outputs. A sum is measured by its own terms, which holds for rare values."""
+    both, n = [*bins, *partners], len(bins)
+    centres = np.array([[each.sum() / max(np.count_nonzero(each), 1)] for each in both], "f4")
+    sums, squares = np.zeros((2, errors.shape[1], n, 1 + len(partners)))
+    for start in range(0, len(errors), BLOCK_ROWS):
+        rows = slice(start, start + BLOCK_ROWS)
+        x = np.array([each[rows] for each in both], np.float32)
+        x = (x - centres) * (x > 0)
+        factors = np.vstack([np.ones_like(x[:1]), x[n:]]).T
+        for output, error in enumerate(errors[rows].T.astype(np.float32)):
+            terms = x[:n] * error
+            sums[output] += terms @ factors
+            squares[output] += np.square(terms) @ np.square(factors)
+    return (np.square(sums) / squares.clip(1e-20)).max(0)
