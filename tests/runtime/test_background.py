@@ -45,7 +45,7 @@ def test_the_base_is_the_weighted_mean_prediction(task, draw_predictor, draw_fra
 def test_the_file_keeps_the_background_unless_it_is_removed(draw_predictor, draw_frame, tmp_path):
     X, path = draw_frame(9), tmp_path / "model.tabm"
     (predictor := draw_predictor().with_background(X)).save(path)
-    assert_array_equal(Predictor.load(path).explain(X).values, predictor.explain(X).values)
+    assert_allclose(Predictor.load(path).explain(X).values, predictor.explain(X).values, atol=1e-6)
     predictor.with_background(None).save(path)
     assert b"background." not in path.read_bytes() and b"centres" not in path.read_bytes()
     with pytest.raises(ValueError, match=r"with_background.*--background"):

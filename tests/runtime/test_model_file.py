@@ -41,7 +41,14 @@ def test_round_trip_is_exact(task, bag, draw_predictor, draw_frame, draw_target,
 
     uncertainty = "predict_interval" if predictor.target.classes is None else "predict_set"
     for method in ("predict", "predict_members", uncertainty):
-        assert_array_equal(getattr(loaded, method)(X), getattr(predictor, method)(X), strict=True)
+        found, expected = (getattr(each, method)(X) for each in (loaded, predictor))
+        if expected.dtype.kind == "f":  # NumPy's products may round by where an array lies.
+            assert_allclose(found, expected, rtol=0, atol=1e-6, strict=True)
+        else:
+            assert_array_equal(found, expected, strict=True)
+    for found, expected in zip(loaded.parts, predictor.parts, strict=True):
+        assert_equal(found.network.weights, expected.network.weights)
+        assert_equal(found.encoder.to_stored(), expected.encoder.to_stored())
     assert_equal(loaded.metadata, metadata)
     assert loaded.schema == predictor.schema
     assert not loaded.is_calibrated

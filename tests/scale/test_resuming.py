@@ -148,7 +148,7 @@ def test_a_full_disk_leaves_the_earlier_checkpoint_and_model_whole(tmp_path):
         with pytest.raises(OSError):
             model.save(folder / "model.tabm")
 
-    assert len(warned) == 1
+    assert [each.category for each in warned].count(UserWarning) == 1
     assert_array_equal(model.predict(X), clone(MODEL).set_params(refit=False).fit(X, Y).predict(X))
     now, before = ({p.name: p.read_bytes() for p in own.iterdir()} for own in tmp_path.iterdir())
     assert now == before

@@ -64,8 +64,10 @@ class Explainer:
         from rich.progress import Progress
 
         console = Console(stderr=True)
-        is_off = not (progress or console.is_terminal or console.is_jupyter)
-        with Progress(console=console, disable=is_off, redirect_stdout=False) as bar:
+        if not (progress or console.is_terminal or console.is_jupyter):
+            run_all(fill, tiles)  # A disabled bar of Rich 13 still prints an empty line.
+            return
+        with Progress(console=console, redirect_stdout=False) as bar:
             task = bar.add_task("Explaining", total=len(tiles))
 
             def step(rows: slice) -> None:

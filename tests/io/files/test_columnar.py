@@ -120,6 +120,7 @@ def test_integers_that_another_file_would_round_are_refused_by_name(tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.skipif(pa.__version__.startswith("19."), reason="it cannot store such columns")
 def test_bins_with_gaps_in_feather_can_be_learnt_and_copied(tmp_path):
     frame = pd.DataFrame({"band": pd.cut([float("nan"), 1, 5, 9] * 5, [0, 4, 10]), "x": range(20)})
     frame["month"] = pd.Categorical(pd.period_range("2024-01", periods=4, freq="M").repeat(5))
