@@ -47,7 +47,7 @@ arm_root() {
         "$(. /etc/os-release && echo "$VERSION_CODENAME")" "$work/arm-root"
     python -m pip install --quiet --target "$work/arm-root/packages" --only-binary :all: \
         --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-        $(grep -hE '^(numpy|safetensors|pytest)==' requirements/*.txt)
+        $(grep -hE '^(numpy|safetensors|pytest)==' requirements/{run,test}.txt)
 }
 
 # PyTorch's answers are computed once, here, and read back by the runs below.
