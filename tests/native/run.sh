@@ -64,7 +64,9 @@ for run in ${*:-address thread no-avx arm}; do
     arm)
         [ -d "$work/arm-root/packages" ] || arm_root
         build arm -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
-        PYTHONPATH=$work/arm/src:$work/arm-root/packages qemu-aarch64 -L "$work/arm-root" \
+        # On QEMU's default processor, NumPy's own products can come out as NaN.
+        PYTHONPATH=$work/arm/src:$work/arm-root/packages \
+            qemu-aarch64 -cpu cortex-a72 -L "$work/arm-root" \
             "$work/arm-root/usr/bin/python$version" -S "${tests[@]}" -m "not allocation"
         ;;
     *) echo "Unknown run $run." >&2 && exit 2 ;;
