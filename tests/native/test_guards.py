@@ -1,6 +1,9 @@
 """Whatever Python hands the core, the worst that happens is a Python error."""
 
+import os
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -82,8 +85,13 @@ def test_sizes_beyond_any_memory_are_errors():
 
 
 @pytest.mark.allocation
-def test_a_failed_allocation_is_a_memory_error_and_leaves_the_step_usable(case):
+def test_a_failed_allocation_is_a_memory_error_and_leaves_the_step_usable(case, request):
     resource = pytest.importorskip("resource")
+    if "IS_FRESH_PROCESS" not in os.environ:  # Memory that earlier tests freed escapes the limit.
+        options = ["-q", "-p", "no:cacheprovider", f"--confcutdir={request.path.parent}"]
+        command = [sys.executable, "-m", "pytest", *options, f"{request.path}::{request.node.name}"]
+        subprocess.run(command, env=os.environ | {"IS_FRESH_PROCESS": "1"}, check=True)
+        return
     wide = case(k=1, d_block=512, n_blocks=1, n_numeric=300, d_embedding=64, embedding="cosine")
     step, before = wide.native(), resource.getrlimit(resource.RLIMIT_AS)
     resource.setrlimit(resource.RLIMIT_AS, (1, before[1]))  # The first step needs 100 MB.
