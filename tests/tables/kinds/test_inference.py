@@ -64,8 +64,9 @@ def test_a_stray_word_among_numbers_is_missing_with_a_warning():
     assert np.isnan(column.read_cell("Oops"))
 
 
-def test_a_few_codes_with_letters_make_repeating_numbers_a_category():
-    diagnoses = [f"{250 + at % 40}" for at in range(N)] + ["V57"] * 6 + ["V58"] * 2
+@pytest.mark.parametrize("code", ["V57", "v57.1", "V-57"])
+def test_a_few_codes_with_letters_make_repeating_numbers_a_category(code):
+    diagnoses = [f"{250 + at % 40}" for at in range(N)] + [code] * 6 + [code.replace("7", "8")] * 2
     schema, _ = infer_schema({"c": diagnoses})
     assert schema.columns[0].kind == "category"
     assert schema.read({"c": ["E909"]}).codes.tolist() == [[-1]]

@@ -19,7 +19,7 @@ from tabmkit.tables.typed import TypedTable
 Graph = Any
 
 _MOST_STRAY_WORDS = 1000
-_CODE = re.compile(r"[A-Za-z]+\d[\d.]*")  # such as V57, which is no way to write a gap
+_CODE = re.compile(r"[A-Za-z]+-?\d[\d.]*")  # such as V57, which is no way to write a gap
 # The first values usually settle the spelling; reading then names any cell that disagrees.
 _FIRST_VALUES = 1000
 
